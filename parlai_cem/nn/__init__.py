@@ -1,0 +1,1 @@
+"""Plain PyTorch parts that the models share."""

@@ -1,0 +1,68 @@
+import math
+import pickle
+from statistics import fmean
+
+import pytest
+from sacrebleu.metrics import BLEU
+
+from parlai_cem.metrics import distinct, perplexities, reply_metrics
+from parlai_cem.text import detokenize, learn_casing, tokenize
+
+
+def test_tokenization_is_cems():
+    assert tokenize("I\u2019m sad. It can't be John's!") == [
+        "i",
+        "am",
+        "sad",
+        ".",
+        "it",
+        "can",
+        "not",
+        "be",
+        "john",
+        "'s",
+        "!",
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Oh no! Why didn't you tell John?",
+        "I can't wait, and I'll pay $5 (or 10%).",
+        'She said "hello" to me.',
+        "Well... OK.",
+    ],
+)
+def test_detokenize_undoes_tokenize(text):
+    assert detokenize(tokenize(text), learn_casing(["we met John, and it was OK"])) == text
+
+
+@pytest.mark.parametrize(("name", "expected"), [("moel", (0.6152, 2.8858)), ("mime", (0.3240, 1.2400))])
+def test_dist_gives_the_published_replies_figures(real_data, name, expected):
+    replies = [tokenize(line) for line in (real_data / "replies" / f"{name}.txt").read_text().splitlines()]
+    assert (distinct(replies, 1), distinct(replies, 2)) == pytest.approx(expected, abs=5e-5)
+
+
+def test_corpus_metrics_add_up_and_leave_their_parts_alone():
+    replies = ["I am so sorry to hear that.", "That is great!", "I am so glad to hear that."]
+    references = ["I am sorry to hear that.", "that is so great", "Good to hear that!"]
+    first, second, third = (
+        reply_metrics(reply, [reference]) for reply, reference in zip(replies, references, strict=True)
+    )
+    expected = fmean(
+        BLEU(lowercase=True, max_ngram_order=n).corpus_score(replies, [references]).score for n in (1, 2, 3, 4)
+    )
+    assert (first["avg_bleu"] + second["avg_bleu"] + third["avg_bleu"]).value() == pytest.approx(expected)
+    two = first["dist1"] + second["dist1"]
+    assert pickle.loads(pickle.dumps(two + third["dist1"])).value() == pytest.approx(100 * 12 / 20)
+    assert (two + second["dist1"]).value() == pytest.approx(100 * 11 / 16)
+    assert (two.value(), first["dist1"].value()) == pytest.approx((100 * 11 / 12, 100))
+
+
+def test_perplexities_follow_their_definitions():
+    short, long = perplexities(6, "Oh no!", 3, 0, 600), perplexities(20, "Is Rex well?", 4, 1, 600)
+    charged = 20 + math.log(23_000)
+    assert (short["ppl_reply"] + long["ppl_reply"]).value() == pytest.approx(math.exp((6 / 4 + charged / 5) / 2))
+    assert (short["ppl_word"] + long["ppl_word"]).value() == pytest.approx(math.exp((6 + charged) / 7))
+    assert (short["unknown_words"] + long["unknown_words"]).value() == pytest.approx(1 / 7)
