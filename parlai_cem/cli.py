@@ -1,0 +1,168 @@
+"""The `parlai-cem` command. Each subcommand imports what it needs, so that the others start quickly."""
+
+import argparse
+import json
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from parlai_cem.errors import InputError
+
+_INFER_WINDOW = 1024
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated")
+    arguments = _parser().parse_args(argv)
+    try:
+        arguments.run(arguments)
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="parlai-cem", description="Tools beside the `parlai` command.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Any, summary: str, group: Any = commands) -> Any:
+        subparser = group.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(run=run)
+        return subparser.add_argument
+
+    comet_help = "mini (default), bart, a file from train-comet, or a seq2seq hub id or folder"
+    add = command("infer", _infer, "Write commonsense inferences as JSON Lines, for one utterance a line.")
+    add("input", nargs="?", default="-", help="text file (default: standard input)")
+    add("--comet", default="mini", help=comet_help)
+
+    add = command("train-comet", _train_comet, "Train the mini commonsense model on ATOMIC.")
+    add("triples", nargs="+", type=Path, help="files of head, relation and tail, or a folder of such .tsv files")
+    add("-o", "--output", type=Path, default=Path("comet-mini.safetensors"), help="default: %(default)s")
+    add("--epochs", type=_positive, default=8)
+    add("--seed", type=int, default=0)
+
+    add = command("score-comet", _score_comet, "Print a commonsense model's score on ATOMIC queries.")
+    add("queries", type=Path, help="JSON Lines of head, relation and tails")
+    add("--comet", default="mini", help=comet_help)
+
+    add = command("compare", _compare, "Score systems on one task, and write a table and reports.")
+    add("systems", nargs="+", help="a YAML recipe, and any [NAME=] zoo name, model file, agent or file of replies")
+    add("-t", "--task", help="default: cem")
+    add("-dt", "--datatype", choices=["valid", "test"], help="default: valid")
+    add("--dialogue-file", help="for -t cem:file")
+    add("--eval-conversations", type=_positive, help="score only the first conversations")
+    add("-dp", "--datapath", help="ParlAI's data folder")
+    add("-o", "--output", type=Path, default=Path("comparison"), help="folder (default: %(default)s)")
+    add("--common-turns", action="store_true", help="score the turns that all systems have")
+
+    summary = "Human evaluation: write blind rating sheets, or score filled-in ones."
+    steps = commands.add_parser("judge", help=summary, description=summary).add_subparsers(
+        required=True, metavar="STEP"
+    )
+    add = command("sheet", _judge_sheet, "Pair the first system of a comparison with each of the others.", steps)
+    add("report", type=Path, help="report.json from compare, or its folder")
+    add("-o", "--output", type=Path, default=Path("judging"), help="folder (default: %(default)s)")
+    add("--pairs", type=_positive, default=100, help="for each other system (default: %(default)s)")
+    add("--seed", type=int, help="default: random, so that raters can't work out the key")
+    add = command("score", _judge_score, "Turn the raters' sheets into wins, losses, kappa and a sign test.", steps)
+    add("key", type=Path, help="key.json, written with the sheet")
+    add("sheets", nargs="+", type=Path, help="one filled-in CSV or .xlsx for each rater")
+
+    add = command("serve", _serve, "Serve a chat page and an OpenAI-style API.")
+    add("-mf", "--model-file", default="zoo:coral", help="default: %(default)s")
+    add("--host", default="127.0.0.1", help="beyond localhost, PARLAI_CEM_API_KEY must be set (default: %(default)s)")
+    add("--port", type=int, default=8000)
+    add("--helplines", help="YAML file of helplines for the crisis referral")
+    add("--crisis-guard", choices=["true", "false"], default="true")
+    add("-dp", "--datapath", help="ParlAI's data folder")
+    return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("must be a whole number above 0")
+    return int(text)
+
+
+def _infer(arguments: argparse.Namespace) -> None:
+    from parlai_cem.commonsense.source import infer_all, load_source
+    from parlai_cem.files import decode, read_text, split_lines
+    from parlai_cem.hardware import best_device, keep_freed_memory
+
+    text = decode(sys.stdin.buffer.read(), "standard input") if arguments.input == "-" else read_text(arguments.input)
+    lines = [line.strip() for line in split_lines(text) if line.strip()]
+    keep_freed_memory()
+    source = load_source(arguments.comet, best_device())
+    for start in range(0, len(lines), _INFER_WINDOW):
+        window = lines[start : start + _INFER_WINDOW]
+        found = {text: inferences for batch in infer_all(source, window) for text, inferences in batch.items()}
+        print("\n".join(json.dumps({"text": line, **found[line]}) for line in window), flush=True)
+
+
+def _train_comet(arguments: argparse.Namespace) -> None:
+    from parlai_cem.commonsense.atomic import read_triples
+    from parlai_cem.commonsense.mini_training import train
+
+    if arguments.output.exists():
+        raise InputError(f"{arguments.output} exists. Move it, or choose another --output.")
+    files = [file for path in arguments.triples for file in (sorted(path.glob("*.tsv")) if path.is_dir() else [path])]
+    train(read_triples(files), arguments.output, arguments.epochs, arguments.seed)
+    print(f"Saved. Use it with --comet {arguments.output}")
+
+
+def _score_comet(arguments: argparse.Namespace) -> None:
+    from parlai_cem.commonsense.atomic import read_queries, score_source
+    from parlai_cem.commonsense.source import load_source
+    from parlai_cem.hardware import best_device
+
+    queries = read_queries(arguments.queries)
+    print(f"{score_source(load_source(arguments.comet, best_device()), queries):.4f}")
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    from parlai_cem.reports.compare import compare
+    from parlai_cem.reports.recipe import Recipe, read_recipe, system_from_argument
+
+    recipe = Recipe([])
+    for argument in arguments.systems:
+        part = (
+            read_recipe(Path(argument))
+            if argument.endswith((".yaml", ".yml"))
+            else Recipe([system_from_argument(argument)])
+        )
+        recipe = Recipe(recipe.systems + part.systems, recipe.data | part.data)
+    given = {
+        name: getattr(arguments, name)
+        for name in ("task", "datatype", "dialogue_file", "eval_conversations", "datapath")
+    }
+    recipe.data |= {name: value for name, value in given.items() if value is not None}
+    print(compare(recipe, arguments.output, arguments.common_turns))
+    print(f"Reports: {arguments.output}/report.html, .md and .json")
+
+
+def _judge_sheet(arguments: argparse.Namespace) -> None:
+    from parlai_cem.reports.judge import write_sheet
+
+    report = arguments.report / "report.json" if arguments.report.is_dir() else arguments.report
+    print(write_sheet(report, arguments.output, arguments.pairs, arguments.seed))
+
+
+def _judge_score(arguments: argparse.Namespace) -> None:
+    from parlai_cem.reports.judge import score_sheets
+
+    print(score_sheets(arguments.key, arguments.sheets))
+
+
+def _serve(arguments: argparse.Namespace) -> None:
+    from parlai_cem.server.app import serve
+
+    options = {name: getattr(arguments, name) for name in ("helplines", "datapath") if getattr(arguments, name)}
+    serve(
+        arguments.model_file, arguments.host, arguments.port, crisis_guard=arguments.crisis_guard == "true", **options
+    )

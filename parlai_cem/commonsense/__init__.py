@@ -1,0 +1,1 @@
+"""Commonsense inferences about what a speaker said."""

@@ -1,0 +1,47 @@
+"""Inferences for data sets, kept on disk. SQLite makes that safe against kills and other writers."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from tqdm import tqdm
+
+from parlai_cem.commonsense.source import Inferences, Source, infer_all
+from parlai_cem.errors import InputError
+
+_LOCK_WAIT_SECONDS = 120
+
+
+def cached_inferences(source: Source, texts: Sequence[str], datapath: str) -> list[Inferences]:
+    path = Path(datapath) / "cem" / "commonsense-v1.sqlite3"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS)) as store:
+            store.execute("CREATE TABLE IF NOT EXISTS inferences (key BLOB PRIMARY KEY, value TEXT NOT NULL)")
+            found = _fill(store, source, texts)
+    except (sqlite3.DatabaseError, OSError) as error:
+        raise InputError(f"Can't use the commonsense cache {path}: {error}. If it is damaged, delete it.") from error
+    return [found[text] for text in texts]
+
+
+def _fill(store: sqlite3.Connection, source: Source, texts: Sequence[str]) -> dict[str, Inferences]:
+    # The key is a digest, so the store holds no utterance.
+    keys = {text: hashlib.sha256(f"{source.fingerprint} {text}".encode()).digest() for text in texts}
+    found: dict[str, Inferences] = {}
+    for text, key in keys.items():
+        for (value,) in store.execute("SELECT value FROM inferences WHERE key = ?", (key,)).fetchall():
+            found[text] = json.loads(value)
+    missing = [text for text in keys if text not in found]
+    if not missing:
+        return found
+    with tqdm(desc="Commonsense", total=len(missing), unit=" utterances", delay=2, mininterval=2) as progress:
+        for batch in infer_all(source, missing):
+            found.update(batch)
+            with store:
+                rows = [(keys[text], json.dumps(found[text])) for text in batch]
+                store.executemany("INSERT OR IGNORE INTO inferences VALUES (?, ?)", rows)
+            progress.update(len(batch))
+    return found
