@@ -1,0 +1,1 @@
+"""Installed as parlai.agents.cem, where `-m cem` looks."""

@@ -1,0 +1,3 @@
+from parlai_cem.cem.agent import CemAgent
+
+__all__ = ["CemAgent"]

@@ -1,0 +1,1 @@
+"""What the CEM and Coral agents share."""

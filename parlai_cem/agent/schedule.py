@@ -1,0 +1,69 @@
+"""ParlAI's learning-rate schedules, as functions of a state that is plain JSON and so resumes exactly."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from parlai.core.opt import Opt
+from torch.optim import Optimizer
+
+from parlai_cem.errors import InputError
+
+_BUDGETS = ("num_epochs", "max_train_steps", "max_train_time")
+# A run shorter than its warm-up would never reach a useful rate.
+_LONGEST_WARM_UP = 0.1
+
+
+@dataclass
+class ScheduleState:
+    updates: int = 0
+    progress: float = 0.0  # the share of the run's budget that is spent
+    decay: float = 1.0
+    best_loss: float | None = None
+    bad_validations: int = 0
+
+
+class Schedule:
+    def __init__(self, opt: Opt, optimizer: Optimizer, state: ScheduleState) -> None:
+        self.opt, self.optimizer, self.state = opt, optimizer, state
+        is_training_run = "validation_metric" in opt
+        if is_training_run and opt["lr_scheduler"] in ("linear", "cosine") and all(opt[n] <= 0 for n in _BUDGETS):
+            raise InputError(
+                f"--lr-scheduler {opt['lr_scheduler']} needs --num-epochs, --max-train-steps or --max-train-time."
+            )
+        self.step(state.updates)
+
+    def get_last_lr(self) -> float:
+        state, kind, warm_up = self.state, self.opt["lr_scheduler"], max(1, self.opt["warmup_updates"])
+        rate = self.opt["learningrate"] * state.decay
+        rate *= min(1, max((state.updates + 1) / warm_up, state.progress / _LONGEST_WARM_UP))
+        if kind == "linear":
+            return rate * (1 - state.progress)
+        if kind == "cosine":
+            return rate * math.cos(math.pi / 2 * state.progress)
+        if kind == "invsqrt":
+            scale = self.opt["invsqrt_lr_decay_gamma"] if self.opt["invsqrt_lr_decay_gamma"] > 0 else warm_up
+            return rate * math.sqrt(scale / max(scale, state.updates + scale - warm_up))
+        return rate
+
+    def step(self, updates: int) -> None:
+        self.state.updates = updates
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.get_last_lr() * group.get("rate_scale", 1.0)
+
+    def set_progress(self, progress: float) -> None:
+        self.state.progress = min(1.0, progress)
+        self.step(self.state.updates)
+
+    def valid_step(self, report: dict[str, Any]) -> None:
+        state, kind = self.state, self.opt["lr_scheduler"]
+        if kind not in ("reduceonplateau", "fixed") or state.updates < self.opt["warmup_updates"]:
+            return
+        loss = float(report["loss"])
+        improved = kind == "reduceonplateau" and (state.best_loss is None or loss < state.best_loss)
+        state.best_loss = loss if improved else state.best_loss
+        state.bad_validations = 0 if improved else state.bad_validations + 1
+        if state.bad_validations >= self.opt["lr_scheduler_patience"] + (kind == "reduceonplateau"):
+            state.decay *= self.opt["lr_scheduler_decay"]
+            state.bad_validations = 0
+        self.step(state.updates)

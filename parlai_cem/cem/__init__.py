@@ -1,0 +1,1 @@
+"""CEM (Sabour, Zheng and Huang, 2022)."""

@@ -1,0 +1,173 @@
+"""CEM's five stages, equations 1 to 16. Tensors are packed: [rows, width], with no padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from parlai_cem.hardware import Linear, linear
+from parlai_cem.nn.packing import Packing
+from parlai_cem.nn.transformer import Cache, Decoder, Shape, Stack
+from parlai_cem.turns import Prediction
+
+# ParlAI's special tokens. START also serves as the paper's [CLS].
+NULL, START, END, UNKNOWN = range(4)
+CLS_STATE, SPEAKER_STATE, LISTENER_STATE = range(3)
+_COPY_SIZE = 64
+
+
+@dataclass(frozen=True)
+class Config:
+    vocabulary_size: int
+    emotions: int
+    shape: Shape
+    encoder_layers: int = 1
+    decoder_layers: int = 1
+    affect: bool = True
+    cognition: bool = True
+    # Beyond the paper:
+    tie_embeddings: bool = False
+    copy_words: bool = False
+    feature_size: int = 0
+
+
+class Example(NamedTuple):
+    context: list[int]  # starts with [CLS]
+    states: list[int]  # who said each token
+    cognitive: list[list[int]]  # a sequence for each of the four relations, without [CLS]
+    affective: list[int]
+    features: Tensor | None = None  # [context tokens, feature_size], from a pretrained encoder
+
+
+class Encoded(NamedTuple):
+    memory: Tensor
+    tokens: Tensor
+    packing: Packing
+    emotion_logits: Tensor | None
+
+
+class CemModel(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        shape, width = config.shape, config.shape.width
+        self.embedding = nn.Embedding(config.vocabulary_size, width)
+        self.state_embedding = nn.Embedding(3, width)
+        nn.init.normal_(self.embedding.weight, std=width**-0.5)
+        nn.init.normal_(self.state_embedding.weight, std=0.5 * width**-0.5)
+        if config.feature_size:
+            self.features = Linear(config.feature_size, width)
+        self.context_encoder = Stack(shape, width, config.encoder_layers)
+        if config.affect:
+            self.affective_encoder = Stack(shape, width, 1)
+            self.affect_refiner = Stack(shape, 2 * width, 1)
+        if config.cognition:
+            self.cognitive_encoder = Stack(shape, width, 1)
+            self.cognition_refiner = Stack(shape, 2 * width, 1)
+            relations = 4 + config.affect
+            hidden = (relations - 2) * width
+            self.select: nn.Module = nn.Sequential(
+                Linear(relations * width, hidden, bias=False), nn.ReLU(), Linear(hidden, width, bias=False)
+            )
+        elif config.affect:
+            self.select = Linear(width, width, bias=False)
+        if config.emotions:
+            self.emotion_head = Linear(width, config.emotions, bias=False)
+        self.decoder = Decoder(shape, width, config.decoder_layers)
+        if not config.tie_embeddings:
+            self.output_weight = nn.Parameter(self.embedding.weight.detach().clone())
+        self.output_bias = nn.Parameter(torch.zeros(config.vocabulary_size))
+        if config.copy_words:
+            self.copy_query = Linear(width, _COPY_SIZE)
+            self.copy_key = Linear(2 * width, _COPY_SIZE)
+
+    def forward(self, examples: Sequence[Example], replies: Sequence[list[int]]) -> Prediction:
+        encoded = self.encode(examples)
+        packing, inputs = Packing.of([[START, *reply] for reply in replies], self.output_bias.device)
+        hidden = self.decoder(self.embed(inputs), packing, self.decoder.read(encoded.memory, encoded.packing))
+        logits = self.logits(hidden)  # equation 16
+        if self.config.copy_words:
+            words, keys = self.copy_sources(encoded)
+            bonus = packing.pack(packing.pad(self.copy_query(hidden)) @ keys)
+            logits = logits.scatter_add_(1, words[packing.sequence], bonus)
+        targets = packing.tokens([[*reply, END] for reply in replies])
+        real = slice(packing.size)
+        return Prediction(logits, targets[real], packing.sequence[real], encoded.emotion_logits)
+
+    def encode(self, examples: Sequence[Example]) -> Encoded:
+        device = self.output_bias.device
+        packing, tokens = Packing.of([example.context for example in examples], device)
+        states = self.state_embedding(packing.tokens([example.states for example in examples]))
+        embedded = self.embed(tokens) + states * self.config.shape.width**0.5
+        if self.config.feature_size:
+            features = torch.cat([example.features for example in examples if example.features is not None])
+            embedded = embedded + self.features(packing.fill(features.float()))
+        context = summary = self.context_encoder(embedded, packing)  # equation 1
+
+        refined = []
+        if self.config.affect:
+            # An average needs a token, so NULL stands for an empty sequence.
+            reactions, words = Packing.of([example.affective or [NULL] for example in examples], device)
+            reaction = reactions.mean(self.affective_encoder(self.embed(words), reactions).float())  # equations 2, 4
+            summary = self._refine(self.affect_refiner, context, packing, reaction)  # equations 6, 8
+            refined.append(summary)
+        if self.config.cognition:
+            inferences, words = Packing.of([[START, *s] for example in examples for s in example.cognitive], device)
+            firsts = self.cognitive_encoder(self.embed(words), inferences)[inferences.starts]  # equations 3, 5
+            by_relation = firsts.unflatten(0, (len(examples), -1)).transpose(0, 1)  # [4, examples, width]
+            refined += self._refine(self.cognition_refiner, context, packing, by_relation).unbind()  # equations 7, 9
+
+        memory = context
+        if refined:
+            joined = torch.cat(refined, -1)  # equations 13, 14
+            memory = self.select(nn.functional.silu(joined))  # equation 15: silu(x) is sigmoid(x) * x
+        emotion_logits = (
+            self.emotion_head(summary[packing.starts]) if self.config.emotions else None
+        )  # equations 10, 11
+        return Encoded(memory, tokens, packing, emotion_logits)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self.embedding(tokens) * self.config.shape.width**0.5
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return linear(
+            hidden, self.embedding.weight if self.config.tie_embeddings else self.output_weight, self.output_bias
+        )
+
+    def copy_sources(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
+        """Each context's words, and keys by which the decoder raises or lowers their logits."""
+        packing = encoded.packing
+        keys = self.copy_key(torch.cat([encoded.memory, self.embed(encoded.tokens)], -1)) * _COPY_SIZE**-0.5
+        return packing.pad(encoded.tokens[:, None])[..., 0], (packing.pad(keys) * packing.mask[..., None]).mT
+
+    @staticmethod
+    def _refine(refiner: Stack, context: Tensor, packing: Packing, relation: Tensor) -> Tensor:
+        """The map of [context ; relation] splits in two, so the context's half is computed once for all relations."""
+        context_map, relation_map = refiner.project.weight.chunk(2, 1)
+        from_relation = linear(refiner.dropout(relation), relation_map).index_select(-2, packing.sequence)
+        return refiner.after_projection(linear(context, context_map) + from_relation, packing)
+
+
+class CemDecoding:
+    """Writes replies a token at a time, with a cache."""
+
+    def __init__(self, model: CemModel, encoded: Encoded) -> None:
+        self.model = model
+        self.cache: Cache = model.decoder.read(encoded.memory, encoded.packing)
+        self.copy = model.copy_sources(encoded) if model.config.copy_words else None
+        self.example = torch.arange(len(encoded.packing.lengths), device=encoded.memory.device)
+        self._step(torch.full_like(self.example, START))
+
+    def advance(self, rows: Tensor, tokens: Tensor) -> None:
+        self.cache.select(rows)
+        self.example = self.example[rows.flatten()]
+        self._step(tokens.flatten())
+
+    def _step(self, tokens: Tensor) -> None:
+        hidden = self.model.decoder.step(self.model.embed(tokens), self.cache)
+        self.logits = self.model.logits(hidden)
+        if self.copy is not None:
+            words, keys = (x[self.example] for x in self.copy)
+            self.logits.scatter_add_(1, words, (self.model.copy_query(hidden)[:, None] @ keys)[:, 0])
