@@ -1,0 +1,1 @@
+"""Installed as parlai.agents.coral, where `-m coral` looks."""

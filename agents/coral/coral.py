@@ -1,0 +1,3 @@
+from parlai_cem.coral.agent import CoralAgent
+
+__all__ = ["CoralAgent"]

@@ -1,0 +1,1 @@
+"""Coral: a pretrained language model tuned to listen."""

@@ -1,0 +1,15 @@
+# Rebuilds zoo:coral_large in place.
+data: {task: cem, datatype: valid, eval_conversations: 150}
+options: {precision: bfloat16, skip_generation: true}
+systems:
+  Coral large:
+    release: ../zoo/coral_large/model.safetensors
+    train:
+      model: coral
+      base_model: HuggingFaceTB/SmolLM2-360M-Instruct
+      warmup_updates: 15
+      face_weight: 1.5
+      emotion_weight: 0.4
+      max_train_steps: 330
+      validation_every_n_epochs: 1
+      validation_max_exs: 64

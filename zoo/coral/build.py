@@ -1,0 +1,5 @@
+from parlai_cem.zoo import install
+
+
+def download(datapath: str) -> None:
+    install("coral", datapath)

@@ -1,0 +1,1 @@
+"""Installed as parlai.zoo.coral_large."""
