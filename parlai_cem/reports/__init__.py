@@ -1,0 +1,1 @@
+"""Comparisons between systems: automatic, and by human raters."""
