@@ -8,8 +8,7 @@ systems:
       model: coral
       base_model: HuggingFaceTB/SmolLM2-360M-Instruct
       warmup_updates: 15
-      face_weight: 1.5
-      emotion_weight: 0.4
-      max_train_steps: 330
+      emotion_weight: 0.12
+      max_train_steps: 240
       validation_every_n_epochs: 1
       validation_max_exs: 64

@@ -63,6 +63,14 @@ def test_each_variant_learns(tiny, variant):
     assert ("emotion_acc" in after) == (variant != "transformer")
 
 
+def test_the_zoo_models_extras_train_and_ignore_the_batch(tiny, tmp_path):
+    extras = {"pretrained_context": True, "copy_words": True, "tie_embeddings": True, "ffn": "linear", "dropout": 0.1}
+    report = train(tiny["cem"], embedding_type="minilm", num_epochs=2, model_file=tmp_path / "m", **extras)
+    assert float(evaluate(model_file=tmp_path / "m", batchsize=1)["ppl"]) == pytest.approx(
+        float(report["ppl"]), rel=1e-5
+    )
+
+
 def test_a_vectors_file_starts_the_embeddings(tiny, tmp_path):
     (tmp_path / "vectors.txt").write_text("2 16\nsorry " + "2 " * 16 + "\n")
     train(

@@ -53,6 +53,11 @@ def test_loss_and_greedy_replies_equal_plain_transformers(base):
         )
 
 
+def test_half_weights_keep_the_perplexity(trained):
+    full, half = (float(evaluate(model_file=trained["coral"], half_weights=half)["ppl"]) for half in (False, True))
+    assert half == pytest.approx(full, rel=1e-3)
+
+
 def test_a_conversation_takes_one_pass(base):
     agent = agent_for(model="coral", base_model=base)
     examples = [Example(agent._prompt(turn), [*agent.token_ids(turn.reply), agent.end_token()]) for turn in TURNS]

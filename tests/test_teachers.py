@@ -79,7 +79,7 @@ def test_any_agent_gets_the_metrics():
     report = evaluate(model="repeat_label")
     assert report["avg_bleu"] == pytest.approx(100)
     assert 0 < report["dist1"] < report["dist2"] <= 100
-    assert evaluate(model="ir_baseline", reply_candidates=20)["dist1"] > 0
+    assert evaluate(model="ir_baseline")["dist2"] > 40
 
 
 def test_a_stock_generator_trains_and_evaluates(tmp_path):

@@ -26,6 +26,7 @@ from parlai_cem.cem.model import (
     CemModel,
     Example,
 )
+from parlai_cem.cem.word_states import WordStateCache
 from parlai_cem.commonsense.source import AFFECTIVE_RELATION, COGNITIVE_RELATIONS
 from parlai_cem.errors import InputError
 from parlai_cem.hardware import mixed_precision
@@ -35,7 +36,6 @@ from parlai_cem.turns import Prediction, Turn
 
 _DROPPED_FROM_INFERENCES = ("to", "none")
 _FACE_WEIGHT = 1.5
-_MAX_CACHED_WORDS = 1_200_000  # 0.9 GB of encoder states, which holds all of ED
 
 
 class CemAgent(ListenerAgent):
@@ -54,9 +54,8 @@ class CemAgent(ListenerAgent):
         options.add_options(parser)
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
-        self._word_states: dict[tuple[str, ...], Tensor] = {}
-        self._cached_words = 0
         super().__init__(opt, shared)
+        self._word_states = WordStateCache(self.device)
 
     @property
     def variant(self) -> options.Variant:
@@ -186,17 +185,12 @@ class CemAgent(ListenerAgent):
 
     def _features(self, contexts: list[list[tuple[str, ...]]]) -> list[Tensor]:
         """The sentence encoder's state for each word. [CLS] gets the mean of the speaker's."""
-        known = self._word_states if self.is_training else {}
-        missing = list(dict.fromkeys(words for utterances in contexts for words in utterances if words not in known))
-        new = dict(zip(missing, sentence_encoder(self.device).word_states(missing), strict=True))
-        if self.is_training:
-            new = {words: states.bfloat16() for words, states in new.items()}
-            if self._cached_words < _MAX_CACHED_WORDS:
-                self._cached_words += sum(map(len, new))
-                known.update(new)
+        utterances = list(dict.fromkeys(words for context in contexts for words in context))
+        encode = self._word_states.get if self.is_training else sentence_encoder(self.device).word_states
+        known = dict(zip(utterances, encode(utterances), strict=True))
         features = []
-        for utterances in contexts:
-            states = [(new[words] if words in new else known[words]).float() for words in utterances]
+        for context in contexts:
+            states = [known[words].float() for words in context]
             spoken = torch.cat(states[::-2])
             summary = spoken.mean(0, keepdim=True) if len(spoken) else spoken.new_zeros(1, WIDTH)
             features.append(torch.cat([summary, *states]))

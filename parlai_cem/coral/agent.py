@@ -45,7 +45,7 @@ class CoralAgent(ListenerAgent):
         "validation_max_exs": 640,
         "validation_metric": "ppl",
     }
-    CHAT_DEFAULTS = {"beam_block_ngram": 4, "beam_min_length": 4, "avoid_repeats": True}
+    CHAT_DEFAULTS = {"beam_block_ngram": 4, "beam_min_length": 4, "avoid_repeats": True, "half_weights": True}
 
     @classmethod
     def add_model_options(cls, parser: ParlaiParser) -> None:
@@ -62,6 +62,7 @@ class CoralAgent(ListenerAgent):
             default=True,
             help="Train on a conversation's turns together once it ends, in one pass where they share a prefix.",
         )
+        add("--half-weights", type="bool", default=False, help="Hold weights in float16 on a CPU, as chat does.")
         parser.set_defaults(text_truncate=512, emotion_weight=0.3)
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
@@ -71,6 +72,8 @@ class CoralAgent(ListenerAgent):
             self.histsz = self.opt["context_window"] - 1
         if shared is None and not self._should_initialize_optimizer():
             self.network.merge_adapters()
+            if self.opt["half_weights"] and self.opt["precision"] != "bfloat16":
+                self.network.halve_weights()
 
     def uses_commonsense(self) -> bool:
         return self.opt["commonsense_prompt"]

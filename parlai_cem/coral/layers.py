@@ -1,4 +1,4 @@
-"""Stand-ins for a pretrained model's linear layers: plain, with LoRA, and in int8."""
+"""Stand-ins for a pretrained model's linear layers: plain, with LoRA, and with half-size weights."""
 
 from collections.abc import Callable
 from typing import Any
@@ -47,11 +47,31 @@ class LoraProjection(Projection):
         return Projection(self.weight, self.bias)
 
 
+class HalfProjection(nn.Module):
+    """Weights in float16 and arithmetic in float32, for inference on an x86 CPU.
+
+    Writing a token reads every weight once, so halving them sets the pace. Unlike int8 or bfloat16,
+    this rounds no activation, and so a reply does not depend on the others in its batch.
+    """
+
+    AVAILABLE = "fbgemm" in torch.backends.quantized.supported_engines
+
+    def __init__(self, layer: Projection) -> None:
+        super().__init__()
+        self._packed = torch.ops.quantized.linear_prepack_fp16(layer.weight, layer.bias)
+        self._multiply = torch.ops.quantized.linear_dynamic_fp16.default
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._multiply(x, self._packed)
+
+
 def replace_layers(model: nn.Module, replacement: Callable[[Any], nn.Module | None]) -> None:
-    for parent in list(model.modules()):
-        for name, child in list(parent.named_children()):
-            if (new := replacement(child)) is not None:
-                setattr(parent, name, new)
+    """One at a time, so that each old layer's memory is free before the next is copied."""
+    for name in [name for name, _ in model.named_children()]:
+        if (new := replacement(getattr(model, name))) is not None:
+            setattr(model, name, new)
+        else:
+            replace_layers(getattr(model, name), replacement)
 
 
 def as_projection(layer: nn.Module) -> Projection | None:

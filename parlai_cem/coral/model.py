@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from parlai_cem.coral.layers import LoraProjection, Projection, as_projection, replace_layers
+from parlai_cem.coral.layers import HalfProjection, LoraProjection, Projection, as_projection, replace_layers
 from parlai_cem.turns import Prediction
 
 # What one more pass through the model costs, in padded tokens that take as long.
@@ -101,6 +101,10 @@ class CoralModel(nn.Module):
 
     def merge_adapters(self) -> None:
         replace_layers(self.lm, lambda old: old.merged() if isinstance(old, LoraProjection) else None)
+
+    def halve_weights(self) -> None:
+        if HalfProjection.AVAILABLE and self.device.type == "cpu":
+            replace_layers(self.lm, lambda old: HalfProjection(old) if isinstance(old, Projection) else None)
 
     def _padded(self, sequences: Sequence[Sequence[int]], side: str) -> Tensor:
         return pad_sequence([torch.tensor(s) for s in sequences], batch_first=True, padding_side=side).to(self.device)

@@ -27,6 +27,8 @@ class _UseSafeLoop(str):
 
 def set_script_defaults(parser: ParlaiParser, partial_opt: Opt, training: dict[str, Any], chat: dict[str, Any]) -> None:
     """ParlAI doesn't say which script is running, but each has options that no other has."""
+    if partial_opt.get("distributed_world_size") == 0:
+        raise InputError("Distributed runs need GPUs, and none was found. Use train_model or eval_model.")
     if "validation_metric" in partial_opt:
         parser.set_defaults(**training, train_loop=_UseSafeLoop("parlai_cem"))
         if not partial_opt.get("task"):

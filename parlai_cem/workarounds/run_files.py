@@ -19,7 +19,17 @@ _INCIDENTAL = {
     *("allow_missing_init_opts", "loglevel", "verbose", "is_debug", "display_examples", "metrics", "save_format"),
     *("log_every_n_secs", "log_every_n_steps", "log_keep_fields", "world_logs", "final_extra_opt", "dict_class"),
     *("save_every_n_secs", "save_after_valid", "load_from_checkpoint", "short_final_eval", "skip_generation"),
-    *("gpu", "no_cuda", "rank", "port", "multiprocessing", "crisis_guard", "helplines", "eval_batchsize"),
+    *(
+        "gpu",
+        "no_cuda",
+        "rank",
+        "port",
+        "multiprocessing",
+        "crisis_guard",
+        "helplines",
+        "eval_batchsize",
+        "half_weights",
+    ),
     *DECODING_OPTIONS,
 }
 _LOGGERS = ("tensorboard_", "wandb_", "clearml_")

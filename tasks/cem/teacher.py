@@ -21,6 +21,7 @@ from parlai_cem.metrics import perplexities, reply_metrics
 from parlai_cem.text import tokenize
 
 Episode = list[Message]
+_RETRIEVAL_CANDIDATES = 200
 
 
 class ListenerTeacher(DialogTeacher):
@@ -37,7 +38,7 @@ class ListenerTeacher(DialogTeacher):
             default=False,
             help="Give each example another's inferences, to measure what they add.",
         )
-        add("--reply-candidates", type=int, default=0, help="Offer this many training replies as label candidates.")
+        add("--reply-candidates", type=int, help="Offer this many training replies as candidates; 200 for ir_baseline.")
         add("--eval-conversations", type=int, help="Keep only this many conversations of valid and test.")
         return parser
 
@@ -107,16 +108,18 @@ class ListenerTeacher(DialogTeacher):
     def _perplexities(self, reply: str, reported: dict[str, Any]) -> dict[str, Any]:
         """For a stock generator, which reports only ParlAI's own `ppl`."""
         dictionary = self.common.get("dictionary")
-        if dictionary is None:
+        if dictionary is None or reported.get("ltrunc", 0) > 0:  # A cut reply's loss is not the reply's.
             return {}
         unknown = dictionary.txt2vec(reply).count(dictionary[dictionary.unk_token])
         return perplexities(reported["ppl"]._numer, reply, len(tokenize(reply)), unknown, len(dictionary))
 
     def _candidates(self) -> list[str]:
-        if not self.opt.get("reply_candidates"):
+        count = self.opt.get("reply_candidates")
+        count = _RETRIEVAL_CANDIDATES * (self.opt.get("model") == "ir_baseline") if count is None else count
+        if count <= 0:
             return []
         replies = sorted({message["labels"][0] for episode in self.episodes("train") for message in episode})
-        return Random(0).sample(replies, min(self.opt["reply_candidates"], len(replies)))
+        return Random(0).sample(replies, min(count, len(replies)))
 
 
 @lru_cache(maxsize=2)

@@ -1,0 +1,71 @@
+"""Times each feature beside its baseline, one fresh process at a time. Keep the machine otherwise idle.
+
+python projects/benchmark [JOB ...] [--scale 10]
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import cem_jobs
+import coral_jobs
+import server_jobs
+
+from parlai_cem.reports.markdown import markdown_table
+
+JOBS = {job.__name__: job for module in (cem_jobs, coral_jobs, server_jobs) for job in module.JOBS}
+# Each job's baseline. Others are measured against the yardstick.
+BASELINES = {
+    "bart_infer": "bart_infer_plain",
+    "cem_start": "parlai_help",
+    "coral_train": "coral_train_plain",
+    "coral_generate": "coral_generate_plain",
+    "coral_chat": "coral_chat_plain",
+    "serve_32_clients": "serve_one_client",
+}
+
+
+def run_here(name: str, scale: int) -> None:
+    with contextlib.redirect_stdout(sys.stderr):
+        rate, note = JOBS[name](scale)
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    print(json.dumps([rate, note, peak / (1e9 if sys.platform == "darwin" else 1e6)]))
+
+
+def run_all(names: list[str], scale: int) -> None:
+    rates: dict[str, float] = {}
+    rows = [["Job", "A second", "Baseline", "Times baseline", "Peak GB", "Counts"]]
+    needed = {*names, *(BASELINES.get(name, "yardstick") for name in names if name not in BASELINES.values())}
+    for name in (name for name in JOBS if name in needed):
+        arguments = [sys.executable, str(Path(__file__).parent), name, "--here", "--scale", str(scale)]
+        done = subprocess.run(arguments, capture_output=True, text=True, check=False)
+        if done.returncode:
+            sys.exit(f"{name} failed:\n{done.stderr[-2000:]}")
+        rates[name], note, peak = json.loads(done.stdout.splitlines()[-1])
+        baseline = "" if name in ("yardstick", *BASELINES.values()) else BASELINES.get(name, "yardstick")
+        ratio = f"{rates[name] / rates[baseline]:.2f}" if baseline else ""
+        rows.append([name, f"{rates[name]:.3g}", baseline, ratio, f"{peak:.1f}", note])
+        print(*rows[-1], sep="\t", file=sys.stderr, flush=True)
+    print(markdown_table(rows))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of: {', '.join(JOBS)} (default: all)")
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the amount of input")
+    parser.add_argument("--bart", help="a BART-large for the bart_infer jobs, which are otherwise left out")
+    parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if unknown := set(options.jobs) - set(JOBS):
+        parser.error(f"there is no job {unknown.pop()}")
+    if options.bart:
+        os.environ[cem_jobs.BART_VARIABLE] = options.bart
+    if options.here:
+        run_here(options.jobs[0], options.scale)
+    else:
+        run_all(options.jobs or [name for name in JOBS if options.bart or "bart" not in name], options.scale)

@@ -1,0 +1,97 @@
+"""Coral against the same model in plain transformers, in float32."""
+
+from typing import Any
+
+from timing import Measured, as_messages, rate, sample_turns, training_rate
+
+
+def coral_train_plain(scale: int) -> Measured:
+    import peft
+    import torch
+    from torch.nn.utils.rnn import pad_sequence
+
+    model, agent = _plain_model()
+    model = peft.get_peft_model(model, peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear")).train()
+    optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 1e-3)
+
+    def step(turns: list[Any]) -> None:
+        pairs = [
+            (agent.prompter.prompt_ids(t.history), [*agent.token_ids(t.references[0]), agent.end_token()])
+            for t in turns
+        ]
+        ids = pad_sequence([torch.tensor(prompt + reply) for prompt, reply in pairs], True, -1)
+        labels = pad_sequence([torch.tensor([-100] * len(prompt) + reply) for prompt, reply in pairs], True, -100)
+        optimizer.zero_grad()
+        model(input_ids=ids.clamp(min=0), attention_mask=ids >= 0, labels=labels).loss.backward()
+        optimizer.step()
+
+    turns = sample_turns(4 * (1 + 10 * scale), "train:evalmode")
+    return 4 * rate(step, [turns[start : start + 4] for start in range(0, len(turns), 4)]), "turns, padded, batch 4"
+
+
+def coral_train(scale: int) -> Measured:
+    return training_rate(16 * scale, 3, model="coral", emotion_head=False), "turns, the same parameters trained"
+
+
+def coral_generate_plain(scale: int) -> Measured:
+    return _plain_reply_rate(sample_turns(25 * scale, "test")), "test turns, one at a time"
+
+
+def coral_generate(scale: int) -> Measured:
+    from parlai.core.agents import create_agent
+    from parlai.scripts.eval_model import setup_args
+
+    from parlai_cem.turns import Turn
+
+    agent = create_agent(setup_args().parse_kwargs(model_file="zoo:coral"))
+    size = agent.opt["batchsize"]
+    turns = [Turn(turn.history) for turn in sample_turns(4 * size * scale, "test")]
+    batches = [turns[:2], *(turns[start : start + size] for start in range(0, len(turns), size))]
+    per_batch = rate(lambda batch: agent.generate(batch, agent.search()), batches)
+    return per_batch * len(turns) / (len(batches) - 1), "test turns, as eval_model batches them"
+
+
+def coral_chat_plain(scale: int) -> Measured:
+    return _plain_reply_rate(sample_turns(25 * scale)), "replies"
+
+
+def coral_chat(scale: int) -> Measured:
+    import parlai_cem
+
+    listener = parlai_cem.load("zoo:coral")
+    return rate(
+        listener.reply, [as_messages(turn.history) for turn in sample_turns(25 * scale)]
+    ), "replies, with the guard"
+
+
+def _plain_model() -> tuple[Any, Any]:
+    """zoo:coral's weights in transformers' own layers, and its agent, for the same prompts."""
+    from parlai.core.agents import create_agent_from_model_file
+
+    from parlai_cem.hub import model_folder
+    from parlai_cem.pretrained import load_causal_model
+
+    agent = create_agent_from_model_file("zoo:coral")
+    model = load_causal_model(agent.opt["base_model"], model_folder(agent.opt["base_model"]))
+    model.load_state_dict(agent.network.lm.state_dict())
+    del agent.model
+    return model, agent
+
+
+def _plain_reply_rate(turns: list[Any]) -> float:
+    import torch
+
+    from parlai_cem.turns import Turn
+
+    model, agent = _plain_model()
+
+    def reply(turn: Any) -> None:
+        ids = torch.tensor([agent._prompt(Turn(turn.history))])
+        model.generate(
+            ids, attention_mask=torch.ones_like(ids), max_new_tokens=agent.opt["max_reply_length"], do_sample=False
+        )
+
+    return rate(reply, turns)
+
+
+JOBS = [coral_train_plain, coral_train, coral_generate_plain, coral_generate, coral_chat_plain, coral_chat]
