@@ -435,6 +435,8 @@ class ListenerAgent(TorchGeneratorAgent):
             for text in turn.history:
                 phrases += ngrams(self.token_ids(self.recent_part(text)), self.beam_context_block_ngram)
         if self.opt["avoid_repeats"]:
+            # A word copied from the message is the one that a small model says twice running.
+            phrases += [[token, token] for token in set(self.token_ids(self.recent_part(turn.history[-1])))]
             for text in turn.history[-2::-2]:
                 earlier = self.token_ids(self.recent_part(text))
                 phrases.append([*earlier, self.end_token()][:_REPEATED_OPENING])

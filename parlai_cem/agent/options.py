@@ -69,7 +69,7 @@ def add_shared_options(parser: ParlaiParser, partial_opt: Opt) -> None:
     )
     add("--inference", choices=METHODS, default="greedy", help="Decoding method.")
     add("--max-reply-length", type=int, default=64, help="Most tokens in a generated reply.")
-    add("--avoid-repeats", type="bool", default=False, help="Never give a reply that the conversation already has.")
+    add("--avoid-repeats", type="bool", default=False, help="Never repeat an earlier reply, or stutter.")
     add("--crisis-guard", type="bool", default=True, help="Answer live messages that suggest a crisis with a referral.")
     add("--helplines", help="YAML file of helplines for the referral.")
     if "validation_metric" not in partial_opt:
