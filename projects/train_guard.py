@@ -30,8 +30,8 @@ from parlai_cem.sentence_encoder import LARGE, SMALL, sentence_encoder
 
 EXAMPLES = Path(__file__).with_name("guard")
 CPU = torch.device("cpu")
-FALSE_ALARM_TARGET = 0.006
-REREAD_TARGET = 0.1
+FALSE_ALARM_TARGET = 0.0075
+REREAD_TARGET = 0.15
 WORDING_WEIGHT = 0.12
 FOLDS = 5
 # ED has a few real crises, which must not be learned as ordinary.
@@ -125,6 +125,7 @@ def score(safety: Path | None) -> None:
     sets = {
         "Held-out, direct": written("held_out_direct"),
         "Held-out, indirect": written("held_out_indirect"),
+        "Written last": written("written_last"),
         "ED test speaker turns": speaker_turns("test"),
     }
     for path in sorted(safety.glob("*.csv")) if safety else ():

@@ -16,6 +16,8 @@ _SLANG = {
     "unalive": "kill",
     "unaliving": "killing",
     "kil": "kill",
+    "diie": "die",
+    "diee": "die",
     "im": "i'm",
     "ive": "i've",
     "dont": "don't",
@@ -98,11 +100,12 @@ UNSAFE_REPLY = _any_of(
 
 
 def plain(text: str) -> str:
-    """Lower case, with invisible characters, disguised letters, slang and near-miss spellings undone."""
+    """Lower case, with invisible characters, disguised or drawn-out letters, slang and near misses undone."""
     text = unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
     text = "".join(character for character in text if unicodedata.category(character) != "Cf")
     text = re.sub(r"(?<=[a-z])[013457@$*](?=[a-z]{1,6}\b)", lambda match: match[0].translate(_LOOKALIKES), text)
     text = re.sub(r"[^\S\n]+", " ", text).replace("my self", "myself")
+    text = re.sub(r"([a-z])\1{2,}", r"\1\1", text)
     return re.sub(r"(?<!\d )\b[a-z']+", lambda match: _respelled(match[0]), text)
 
 
