@@ -1,6 +1,7 @@
 """Speed tricks that depend on the machine."""
 
 import ctypes
+import os
 import platform
 from contextlib import AbstractContextManager
 from functools import cache
@@ -36,6 +37,18 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def return_freed_memory() -> None:
+    """For a process that lives long, whose heap would otherwise creep up as it fragments."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def cache_few_kernels() -> None:
+    """oneDNN keeps a kernel for each of its last 1,024 shapes, hundreds of MB. Call this before its first use."""
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "192")
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

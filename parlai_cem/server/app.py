@@ -19,6 +19,7 @@ from starlette.routing import Route
 
 from parlai_cem.errors import InputError
 from parlai_cem.guard.replies import NOTICE
+from parlai_cem.hardware import cache_few_kernels
 from parlai_cem.listener import Listener, load
 from parlai_cem.messages import to_history
 from parlai_cem.server import openai_format
@@ -48,6 +49,7 @@ def serve(model: str, host: str, port: int, **options: Any) -> None:
     api_key = os.environ.get(API_KEY_VARIABLE, "").strip() or None
     if not api_key and not _is_local(host):
         raise InputError(f"Serving on {host} lets others connect, so it needs a key: set {API_KEY_VARIABLE}.")
+    cache_few_kernels()
     listener = load(model, **options)
     listener.reply([{"role": "user", "content": "Hello."}])  # loads what the first visitor would wait for
     try:
