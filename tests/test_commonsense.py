@@ -62,7 +62,8 @@ def test_the_score_matches_a_worked_example():
 
 def test_scores_on_the_atomic_test_queries(real_data):
     path = real_data / "atomic" / "test_with_comet_bart.jsonl"
-    generations = [json.loads(line)["generations"][:5] for line in path.read_text().splitlines()]
+    written = [json.loads(line)["generations"] for line in path.read_text().splitlines()]
+    generations = [[tail for tail in tails if tail.strip() != "none"][:5] for tails in written]
     assert commonsense_score(read_queries(path), generations) == pytest.approx(0.231, abs=5e-4)
     assert score_source(load_source("mini", CPU), read_queries(path)) > 0.18
 
