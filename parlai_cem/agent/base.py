@@ -27,7 +27,7 @@ from parlai_cem.commonsense.source import Source, load_source
 from parlai_cem.errors import InputError
 from parlai_cem.files import read_text, split_lines
 from parlai_cem.guard.guard import Guard, unreadable
-from parlai_cem.hardware import keep_freed_memory, mixed_precision
+from parlai_cem.hardware import best_device, keep_freed_memory, mixed_precision
 from parlai_cem.losses import NO_EMOTION, Losses, LossWeights, Objective
 from parlai_cem.metrics import perplexities
 from parlai_cem.nn.search import Decoding, Search, ngrams
@@ -141,7 +141,7 @@ class ListenerAgent(TorchGeneratorAgent):
         if opt.get("seed") is not None:
             torch.manual_seed(opt["seed"])
         self.opt = opt
-        self.device = torch.device("cuda" if torch.cuda.is_available() and not opt["no_cuda"] else "cpu")
+        self.device = torch.device("cpu") if opt["no_cuda"] else best_device()
 
         is_trainer = self._should_initialize_optimizer() and opt.get("task") and not opt.get("final_scoring")
         if not is_trainer and not self.weights_file:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 
+from parlai_cem.agent.options import flag
 from parlai_cem.cem.model import Config
 from parlai_cem.errors import InputError
 from parlai_cem.nn.transformer import Shape
@@ -75,7 +76,7 @@ def add_options(parser: ParlaiParser) -> None:
 def model_config(opt: Opt, vocabulary_size: int, emotions: int) -> Config:
     for name in _SIZES:
         if opt[name] < 1:
-            raise InputError(f"--{name.replace('_', '-')} must be at least 1.")
+            raise InputError(f"{flag(name)} must be at least 1.")
     if opt["attention_size"] % opt["n_heads"]:
         raise InputError("--attention-size must be a multiple of --n-heads.")
     if not 0 <= opt["dropout"] < 0.99:
