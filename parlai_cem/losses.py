@@ -11,6 +11,7 @@ from parlai_cem.hardware import top_k
 from parlai_cem.turns import Prediction
 
 NO_EMOTION = -100
+_VOTE_SMOOTHING = 0.1  # An overconfident classifier would outvote the others.
 
 
 class LossWeights(NamedTuple):
@@ -50,19 +51,31 @@ class _NegativeLogLikelihood(torch.autograd.Function):
 class Objective(nn.Module):
     counts: Tensor
 
-    def __init__(self, vocabulary_size: int, end: int, weights: LossWeights, count_predictions: bool = True) -> None:
+    def __init__(
+        self,
+        vocabulary_size: int,
+        end: int,
+        weights: LossWeights,
+        count_predictions: bool = True,
+        log_scale: bool = False,
+    ) -> None:
         super().__init__()
-        self.end, self.weights, self.count_predictions = end, weights, count_predictions
+        self.end, self.weights, self.count_predictions, self.log_scale = end, weights, count_predictions, log_scale
         self.register_buffer("counts", torch.zeros(vocabulary_size, dtype=torch.long))
 
     def face_weights(self) -> Tensor:
-        # Equations 18 and 19. The total count cancels in RF / max RF.
-        weights = 1 - self.counts / self.counts.max().clamp(min=1)
+        if self.log_scale:
+            weights = ((self.counts.max() + 2) / (self.counts + 1)).log()
+            # Being uncounted, the end token would get the top weight, and cut replies short.
+            weights[self.end] = (weights * (self.counts + 1)).sum() / (self.counts + 1).sum()
+        else:
+            # Equations 18 and 19. The total count cancels in RF / max RF.
+            weights = 1 - self.counts / self.counts.max().clamp(min=1)
         return weights / weights.mean()
 
     def forward(self, prediction: Prediction, emotions: Tensor) -> Losses:
         """`emotions` holds each turn's label, or `NO_EMOTION`."""
-        logits, targets, turn, emotion_logits = prediction
+        logits, targets, turn, emotion_logits, votes = prediction
         likelihood = _NegativeLogLikelihood.apply(logits, targets)  # equation 17
         face = self.face_weights()[targets] * likelihood  # equation 20
         total = self.weights.likelihood * likelihood.mean() + self.weights.face * face.mean()  # equation 21
@@ -70,7 +83,8 @@ class Objective(nn.Module):
         if emotion_logits is not None:
             # Equation 12. Without labels it is zero, yet keeps the head in the graph, as DDP requires.
             emotion = F.cross_entropy(emotion_logits.float(), emotions, reduction="none", ignore_index=NO_EMOTION)
-            total = total + self.weights.emotion * emotion.sum() / (emotions != NO_EMOTION).sum().clamp(min=1)
+            trained = emotion.sum() if votes is None else _vote_loss(votes, emotions)
+            total = total + self.weights.emotion * trained / (emotions != NO_EMOTION).sum().clamp(min=1)
 
         predicted = top_k(logits.detach()[: len(targets)], 1)[1][:, 0]
         if self.training:
@@ -84,3 +98,9 @@ class Objective(nn.Module):
         if dist.is_available() and dist.is_initialized():
             dist.all_reduce(seen)
         self.counts += seen
+
+
+def _vote_loss(votes: Tensor, emotions: Tensor) -> Tensor:
+    """Each classifier learns alone. Trained as a sum, the first to fit would leave the others nothing to learn."""
+    labels = emotions[:, None].expand(-1, votes.size(-1))
+    return F.cross_entropy(votes, labels, reduction="sum", ignore_index=NO_EMOTION, label_smoothing=_VOTE_SMOOTHING)

@@ -25,6 +25,7 @@ class Prediction(NamedTuple):
     targets: Tensor  # [reply tokens]
     turn: Tensor  # [reply tokens], the turn that each belongs to
     emotion_logits: Tensor | None  # [turns, emotions]
+    emotion_votes: Tensor | None = None  # [turns, emotions, classifiers], if `emotion_logits` combines several
 
 
 @dataclass(frozen=True)

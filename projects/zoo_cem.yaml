@@ -14,11 +14,18 @@ systems:
       tie_embeddings: true
       copy_words: true
       pretrained_context: true
-      dropout: 0.1
+      emotion_probes: true
+      face_scale: log
+      face_counts: corpus
+      face_weight: 8
+      emotion_weight: 0.7
+      dropout: 0.15
+      weight_decay: 0.1
       dict_minfreq: 3
       dict_include_valid: false
       dict_include_test: false
       learningrate: 0.002
       encoder_lr_scale: 0.3
-      num_epochs: 4
-      validation_max_exs: 1500
+      num_epochs: 9
+      validation_every_n_epochs: 3
+      precision: bfloat16

@@ -27,7 +27,7 @@ from parlai_cem.commonsense.source import Source, load_source
 from parlai_cem.errors import InputError
 from parlai_cem.files import read_text, split_lines
 from parlai_cem.guard.guard import Guard, unreadable
-from parlai_cem.hardware import best_device, keep_freed_memory, mixed_precision
+from parlai_cem.hardware import best_device, cache_few_kernels, keep_freed_memory, mixed_precision
 from parlai_cem.losses import NO_EMOTION, Losses, LossWeights, Objective
 from parlai_cem.metrics import perplexities
 from parlai_cem.nn.search import Decoding, Search, ngrams
@@ -146,6 +146,8 @@ class ListenerAgent(TorchGeneratorAgent):
         is_trainer = self._should_initialize_optimizer() and opt.get("task") and not opt.get("final_scoring")
         if not is_trainer and not self.weights_file:
             self.check_usable_untrained()
+        if is_trainer:
+            cache_few_kernels()
         if not opt.get("interactive_mode"):
             keep_freed_memory()
         self.training_text = read_task(opt, "train") if is_trainer else None
@@ -190,7 +192,13 @@ class ListenerAgent(TorchGeneratorAgent):
 
     def build_criterion(self) -> Objective:
         count_predictions = self.opt["face_counts"] == "predictions"
-        return Objective(self.vocabulary_size(), self.end_token(), self.loss_weights(), count_predictions)
+        return Objective(
+            self.vocabulary_size(),
+            self.end_token(),
+            self.loss_weights(),
+            count_predictions,
+            self.opt["face_scale"] == "log",
+        )
 
     def init_optim(self, params: list[Tensor], **_: Any) -> bool:
         opt = self.opt

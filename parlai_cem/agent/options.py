@@ -62,6 +62,12 @@ def add_shared_options(parser: ParlaiParser, partial_opt: Opt) -> None:
         help="Which tokens FACE counts: the model's own predictions, or the training replies'.",
     )
     add(
+        "--face-scale",
+        choices=["linear", "log"],
+        default="linear",
+        help="How a token's FACE weight falls with its count. log also favours rare words over fairly common ones.",
+    )
+    add(
         "--precision",
         choices=["auto", "float32", "bfloat16"],
         default="auto",

@@ -12,7 +12,7 @@ from parlai_cem import model_file
 from parlai_cem.errors import InputError
 from parlai_cem.files import write_whole
 
-_EMOTION_HEAD = "emotion_head."
+_BY_EMOTION = "emotion_"  # in the name of each tensor that has a row for each emotion
 
 
 def write_companions(path: str | Path, header: model_file.Header) -> None:
@@ -49,7 +49,7 @@ def restore_weights(
     """Copies saved tensors into `weights`. New words' rows, and new emotions', keep their starting values."""
     saved = model_file.read_tensors(path, prefix)
     for name, weight in weights.items():
-        if name.startswith(_EMOTION_HEAD):
+        if _BY_EMOTION in name:
             for row, emotion in enumerate(emotions):
                 if emotion in saved_emotions:
                     weight[row] = saved[name][saved_emotions.index(emotion)]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from parlai_cem.cem.probes import StateProbe, WordProbe
 from parlai_cem.hardware import Linear, linear
 from parlai_cem.nn.packing import Packing
 from parlai_cem.nn.transformer import Cache, Decoder, Shape, Stack
@@ -16,6 +17,7 @@ from parlai_cem.turns import Prediction
 NULL, START, END, UNKNOWN = range(4)
 CLS_STATE, SPEAKER_STATE, LISTENER_STATE = range(3)
 _COPY_SIZE = 64
+_VOTE_WEIGHTS = (0.25, 0.5, 0.5)  # CEM's own head, the state probe and the word probe
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Config:
     tie_embeddings: bool = False
     copy_words: bool = False
     feature_size: int = 0
+    emotion_probes: bool = False
 
 
 class Example(NamedTuple):
@@ -46,6 +49,7 @@ class Encoded(NamedTuple):
     tokens: Tensor
     packing: Packing
     emotion_logits: Tensor | None
+    emotion_votes: Tensor | None
 
 
 class CemModel(nn.Module):
@@ -75,6 +79,10 @@ class CemModel(nn.Module):
             self.select = Linear(width, width, bias=False)
         if config.emotions:
             self.emotion_head = Linear(width, config.emotions, bias=False)
+        if config.emotion_probes:
+            self.state_probe = StateProbe(config.feature_size, config.emotions)
+            self.word_probe = WordProbe(config.emotions)
+            self.emotion_embedding = nn.Parameter(torch.randn(config.emotions, width) * 0.5)
         self.decoder = Decoder(shape, width, config.decoder_layers)
         if not config.tie_embeddings:
             self.output_weight = nn.Parameter(self.embedding.weight.detach().clone())
@@ -94,16 +102,22 @@ class CemModel(nn.Module):
             logits = logits.scatter_add_(1, words[packing.sequence], bonus)
         targets = packing.tokens([[*reply, END] for reply in replies])
         real = slice(packing.size)
-        return Prediction(logits, targets[real], packing.sequence[real], encoded.emotion_logits)
+        return Prediction(logits, targets[real], packing.sequence[real], encoded.emotion_logits, encoded.emotion_votes)
 
     def encode(self, examples: Sequence[Example]) -> Encoded:
         device = self.output_bias.device
         packing, tokens = Packing.of([example.context for example in examples], device)
-        states = self.state_embedding(packing.tokens([example.states for example in examples]))
-        embedded = self.embed(tokens) + states * self.config.shape.width**0.5
+        states = packing.tokens([example.states for example in examples])
+        embedded = self.embed(tokens) + self.state_embedding(states) * self.config.shape.width**0.5
+        votes = []
         if self.config.feature_size:
-            features = torch.cat([example.features for example in examples if example.features is not None])
-            embedded = embedded + self.features(packing.fill(features.float()))
+            features = packing.fill(torch.cat([e.features for e in examples if e.features is not None]).float())
+            embedded = embedded + self.features(features)
+        if self.config.emotion_probes:
+            spoken = states == SPEAKER_STATE
+            votes = [self.state_probe(features, packing, spoken), self.word_probe(tokens, packing, spoken)]
+            # The reply follows the state probe's guess. The word probe knows its training turns by heart.
+            embedded = embedded + (votes[0].detach().softmax(-1) @ self.emotion_embedding)[packing.sequence]
         context = summary = self.context_encoder(embedded, packing)  # equation 1
 
         refined = []
@@ -123,10 +137,13 @@ class CemModel(nn.Module):
         if refined:
             joined = torch.cat(refined, -1)  # equations 13, 14
             memory = self.select(nn.functional.silu(joined))  # equation 15: silu(x) is sigmoid(x) * x
-        emotion_logits = (
-            self.emotion_head(summary[packing.starts]) if self.config.emotions else None
-        )  # equations 10, 11
-        return Encoded(memory, tokens, packing, emotion_logits)
+        if not self.config.emotions:
+            return Encoded(memory, tokens, packing, None, None)
+        emotion_logits = self.emotion_head(summary[packing.starts])  # equations 10, 11
+        if not votes:
+            return Encoded(memory, tokens, packing, emotion_logits, None)
+        ballots = torch.stack([vote.float() for vote in (emotion_logits, *votes)], -1)
+        return Encoded(memory, tokens, packing, (ballots * ballots.new_tensor(_VOTE_WEIGHTS)).sum(-1), ballots)
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self.embedding(tokens) * self.config.shape.width**0.5

@@ -28,10 +28,10 @@ VARIANTS = {
     "transformer": Variant(affect=False, cognition=False, emotion=False, face=False),
 }
 _SIZES = ("embedding_size", "n_heads", "attention_size", "ffn_size", "n_encoder_layers", "n_decoder_layers")
-MODEL_OPTIONS = (*_SIZES, "variant", "ffn", "tie_embeddings", "copy_words", "pretrained_context")
+MODEL_OPTIONS = (*_SIZES, "variant", "ffn", "tie_embeddings", "copy_words", "pretrained_context", "emotion_probes")
 TRAINING_DEFAULTS = {
     "batchsize": 32,
-    "eval_batchsize": 128,
+    "eval_batchsize": 64,
     "learningrate": 2.5e-3,
     "num_epochs": 3,
     "validation_every_n_epochs": 1,
@@ -56,6 +56,7 @@ def add_options(parser: ParlaiParser) -> None:
     add("--tie-embeddings", type="bool", default=False, help="Use the embeddings as the output layer.")
     add("--copy-words", type="bool", default=False, help="Let the decoder favour words of the context.")
     add("--pretrained-context", type="bool", default=False, help="Add the sentence encoder's states to the context.")
+    add("--emotion-probes", type="bool", default=False, help="Let two small classifiers also vote on the emotion.")
     add(
         "-emb",
         "--embedding-type",
@@ -81,6 +82,10 @@ def model_config(opt: Opt, vocabulary_size: int, emotions: int) -> Config:
         raise InputError("--attention-size must be a multiple of --n-heads.")
     if not 0 <= opt["dropout"] < 0.99:
         raise InputError("--dropout must be at least 0 and below 0.99.")
+    if opt["emotion_probes"] and not (opt["pretrained_context"] and emotions):
+        raise InputError(
+            "--emotion-probes needs --pretrained-context true, emotion labels, and a variant that uses them."
+        )
     variant = VARIANTS[opt["variant"]]
     return Config(
         vocabulary_size,
@@ -100,4 +105,5 @@ def model_config(opt: Opt, vocabulary_size: int, emotions: int) -> Config:
         tie_embeddings=opt["tie_embeddings"],
         copy_words=opt["copy_words"],
         feature_size=WIDTH if opt["pretrained_context"] else 0,
+        emotion_probes=opt["emotion_probes"],
     )

@@ -12,6 +12,7 @@ from parlai.utils import logging
 from parlai.utils.distributed import get_rank, is_primary_worker, sync_object
 
 from parlai_cem.errors import InputError
+from parlai_cem.hardware import return_freed_memory
 from parlai_cem.workarounds.run_files import default_model_file, initial_model, run_options, saved_runs
 
 _STATE = (
@@ -118,8 +119,10 @@ class SafeLoop(TrainLoop):
             state = {name: getattr(self, name) for name in _STATE}
             run = {**state, "options": self._options, "epochs": self._total_epochs, "seconds": self.train_time.time()}
             self.agent.save(self.opt["model_file"] + (suffix or ""), run)
+        return_freed_memory()
 
     def _run_eval(self, *args: Any, **kwargs: Any) -> Any:
+        return_freed_memory()
         report = super()._run_eval(*args, **kwargs)
         metric = self.opt["validation_metric"]
         if self._validating and metric not in report:
