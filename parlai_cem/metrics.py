@@ -9,19 +9,15 @@ from typing import Any
 from parlai.core.metrics import AverageMetric, Metric
 from parlai.core.torch_generator_agent import PPLMetric
 
-from parlai_cem.text import tokenize
+from parlai_cem.text import ngrams, tokenize
 
 FULL_DICTIONARY_SIZE = 23_600
 BLEU_ORDER = 4
 
 
-def word_ngrams(words: Sequence[str], size: int) -> list[tuple[str, ...]]:
-    return [tuple(words[start : start + size]) for start in range(len(words) - size + 1)]
-
-
 def distinct(replies: Iterable[Sequence[str]], size: int) -> float:
     """Dist-n of tokenized replies."""
-    found = [ngram for words in replies for ngram in word_ngrams(words, size)]
+    found = [ngram for words in replies for ngram in ngrams(words, size)]
     return 100 * len(set(found)) / max(1, len(found))
 
 
@@ -32,8 +28,8 @@ def bleu_counts(reply: str, references: Sequence[str]) -> list[int]:
 
 
 def average_bleu(counts: Iterable[Sequence[int]]) -> float:
-    length, reference_length, *ngrams = (int(sum(column)) for column in zip(*counts, strict=True))
-    matched, totals = ngrams[:BLEU_ORDER], ngrams[BLEU_ORDER:]
+    length, reference_length, *by_order = (int(sum(column)) for column in zip(*counts, strict=True))
+    matched, totals = by_order[:BLEU_ORDER], by_order[BLEU_ORDER:]
     return fmean(
         _bleu().compute_bleu(matched[:n], totals[:n], length, reference_length, "exp", max_ngram_order=n).score
         for n in range(1, BLEU_ORDER + 1)
@@ -54,8 +50,9 @@ def reply_metrics(reply: str, references: Sequence[str]) -> dict[str, Metric]:
     }
 
 
-def perplexities(loss: float, reply: str, words: int, unknown: int, dictionary_size: int) -> dict[str, Metric]:
-    """From a reply's total loss and its number of `words` by CEM's tokenization."""
+def perplexities(loss: float, reply: str, unknown: int, dictionary_size: int) -> dict[str, Metric]:
+    """From a reply's total loss and its number of `unknown` words."""
+    words = len(tokenize(reply))
     # Without this charge, a smaller dictionary would lower perplexity for free.
     loss += unknown * math.log(max(1, FULL_DICTIONARY_SIZE - dictionary_size))
     return {

@@ -4,7 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
 
 _NEGATED = ("do", "does", "did", "could", "are", "is", "was", "were")
 _CONTRACTIONS = {
@@ -64,6 +66,10 @@ def learn_casing(texts: Iterable[str]) -> dict[str, str]:
     forms = Counter(word for text in texts for word in _MID_SENTENCE_WORD.findall(text))
     commonest = {form.lower(): form for form, _ in reversed(forms.most_common())}
     return {word: form for word, form in commonest.items() if word != form}
+
+
+def ngrams(items: Sequence[Item], size: int) -> list[tuple[Item, ...]]:
+    return list(zip(*(items[start:] for start in range(size)), strict=False))
 
 
 def encodable(text: str) -> str:

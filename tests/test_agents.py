@@ -65,6 +65,7 @@ def test_each_variant_learns(tiny, variant):
 
 def test_the_zoo_models_extras_train_and_ignore_the_batch(tiny, tmp_path):
     extras = {"pretrained_context": True, "copy_words": True, "tie_embeddings": True, "ffn": "linear", "dropout": 0.1}
+    extras |= {"emotion_probes": True, "face_scale": "log"}
     report = train(tiny["cem"], embedding_type="minilm", num_epochs=2, model_file=tmp_path / "m", **extras)
     assert float(evaluate(model_file=tmp_path / "m", batchsize=1)["ppl"]) == pytest.approx(
         float(report["ppl"]), rel=1e-5
@@ -96,20 +97,23 @@ def test_parlais_own_file_tasks_work(tiny, kind, tmp_path):
     )
 
 
-def test_fine_tuning_keeps_the_weights_and_adds_words_and_labels(tiny, trained, kind, tmp_path):
+@pytest.mark.parametrize("start", ["cem", "coral", "zoo"])
+def test_fine_tuning_keeps_the_weights_and_adds_words_and_labels(trained, start, tmp_path):
+    kind, initial = ("cem", str(model_file.shipped("cem"))) if start == "zoo" else (start, trained[start])
     rows = "".join(f"{n},a,My quokka {n} left,{('sad', 'wistful')[n % 2]}\n{n},b,Poor quokka,\n" for n in range(10))
     (tmp_path / "own.csv").write_text("conversation,speaker,text,emotion\n" + rows)
     options = {"model": kind, "task": "cem:file", "dialogue_file": tmp_path / "own.csv", "max_reply_length": 4}
-    train(options, init_model=trained[kind], model_file=tmp_path / "m", learningrate=0, num_epochs=1)
+    train(options, init_model=initial, model_file=tmp_path / "m", learningrate=0, num_epochs=1)
     header, old, new = (
         model_file.read_header(tmp_path / "m"),
-        *(model_file.read_tensors(f, "model.") for f in (trained[kind], tmp_path / "m")),
+        *(model_file.read_tensors(f, "model.") for f in (initial, tmp_path / "m")),
     )
     assert header["emotions"] == ["sad", "wistful"]
     assert kind == "coral" or "quokka" in header["words"]
-    assert all(new[name][: len(old[name])].equal(old[name]) for name in old if "emotion_head" not in name)
-    sad = model_file.read_header(trained[kind])["emotions"].index("sad")
-    assert new["emotion_head.weight"][0].equal(old["emotion_head.weight"][sad])
+    assert all(new[name][: len(old[name])].equal(old[name].float()) for name in old if "emotion_" not in name)
+    sad = model_file.read_header(initial)["emotions"].index("sad")
+    assert "emotion_head.weight" in old
+    assert all(new[name][0].equal(old[name][sad].float()) for name in old if "emotion_" in name)
 
 
 def test_candidates_are_ranked(trained, kind):

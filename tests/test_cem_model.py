@@ -1,12 +1,14 @@
+import math
 from random import Random
 
 import plain_cem
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parlai_cem.cem.model import END, START, CemDecoding, CemModel, Config, Example
+from parlai_cem.cem.model import END, LISTENER_STATE, START, CemDecoding, CemModel, Config, Example
 from parlai_cem.losses import NO_EMOTION, LossWeights, Objective
 from parlai_cem.nn.transformer import Dropout, Shape
 from parlai_cem.turns import Prediction
@@ -93,6 +95,32 @@ def test_face_weights_match_a_worked_example():
     assert objective.face_weights().tolist() == pytest.approx([0, 0.8, 1.6, 1.6])
     objective.eval()(prediction([3], [3]), torch.tensor([NO_EMOTION]))
     assert objective.counts.tolist() == [4, 2, 0, 0]
+
+
+def test_log_face_weights_match_a_worked_example():
+    objective = Objective(4, END, PAPER_WEIGHTS, log_scale=True)
+    assert objective.face_weights().tolist() == pytest.approx([1, 1, 1, 1])
+    # In bits, the weights are about 0, 2, 4 and 4. The end token's becomes the mean over the 21 smoothed counts.
+    objective.counts += torch.tensor([14, 3, 0, 0])
+    first = math.log2(16 / 15)
+    bits = torch.tensor([first, 2, (15 * first + 4 * 2 + 4 + 4) / 21, 4])
+    torch.testing.assert_close(objective.face_weights(), bits / bits.mean())
+
+
+@given(seeds)
+def test_emotion_probes_read_only_the_speaker_and_ignore_the_batch(seed):
+    model = make_model(feature_size=6, emotion_probes=True)
+    torch.nn.init.normal_(model.word_probe.emotion_weights)
+    examples = [e._replace(features=torch.randn(len(e.context), 6)) for e in make_batch(seed)[0]]
+    together = model.encode(examples).emotion_votes
+    torch.testing.assert_close(together, torch.cat([model.encode([e]).emotion_votes for e in examples]))
+    answered = [
+        e._replace(
+            context=[*e.context, 9], states=[*e.states, LISTENER_STATE], features=F.pad(e.features, (0, 0, 0, 1))
+        )
+        for e in examples
+    ]
+    torch.testing.assert_close(together[..., 1:], model.encode(answered).emotion_votes[..., 1:])
 
 
 def test_turns_without_a_label_add_no_emotion_loss():

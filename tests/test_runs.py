@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import pickle
 import time
+from itertools import pairwise
 from pathlib import Path
 from random import Random
 
@@ -73,6 +74,17 @@ def test_a_worse_continuation_keeps_the_best_model_and_reports_it(tiny, kind, tm
         == float(best["ppl"])
         == pytest.approx(float(evaluate(model_file=tmp_path / "m")["ppl"]), rel=1e-4)
     )
+
+
+def test_with_no_budget_the_rate_halves_each_epoch_and_validation_ends_the_run(tiny, tmp_path):
+    options = {**tiny["cem"], "model_file": tmp_path / "m", "warmup_updates": 1}
+    train(options)
+    reports = run_state(tmp_path / "m.checkpoint")["valid_reports"]
+    gains = [1 - later["ppl_reply"] / earlier["ppl_reply"] for earlier, later in pairwise(reports)]
+    assert min(gains[:-1]) > 0.02 >= gains[-1]
+    assert [r["lr"] for r in reports] == pytest.approx([0.01 * 0.5 ** r["total_epochs"] for r in reports])
+    train(options)
+    assert run_state(tmp_path / "m.checkpoint")["valid_reports"] == reports
 
 
 def test_steps_after_the_last_validation_count(tiny, tmp_path):

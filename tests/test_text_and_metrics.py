@@ -61,7 +61,7 @@ def test_corpus_metrics_add_up_and_leave_their_parts_alone():
 
 
 def test_perplexities_follow_their_definitions():
-    short, long = perplexities(6, "Oh no!", 3, 0, 600), perplexities(20, "Is Rex well?", 4, 1, 600)
+    short, long = perplexities(6, "Oh no!", 0, 600), perplexities(20, "Is Rex well?", 1, 600)
     charged = 20 + math.log(23_000)
     assert (short["ppl_reply"] + long["ppl_reply"]).value() == pytest.approx(math.exp((6 / 4 + charged / 5) / 2))
     assert (short["ppl_word"] + long["ppl_word"]).value() == pytest.approx(math.exp((6 + charged) / 7))

@@ -1,5 +1,9 @@
 """The options that both agents have, and the checks on them."""
 
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 
@@ -82,7 +86,24 @@ def add_shared_options(parser: ParlaiParser, partial_opt: Opt) -> None:
         add("--seed", type=int, help="Seed for sampling.")
 
 
-def check(opt: Opt) -> None:
+def settle(opt: Opt, saved: dict[str, Any], fixed: Sequence[str], weights_file: str | None) -> None:
+    """Merges a model's `saved` options into `opt`. The command line may change all but the `fixed` ones."""
+    given = opt.get("override", {})
+    for name, value in saved.items():
+        if name in fixed and given.get(name, value) != value:
+            raise InputError(f"{weights_file} has {flag(name)} {value}, which can't be changed.")
+        opt[name] = given.get(name, value)
+    for name in ("comet", "base_model"):
+        if opt.get(name, "mini") not in ("mini", "bart") and Path(opt[name]).exists():
+            opt[name] = str(Path(opt[name]).resolve())  # The model must open from any directory.
+    if given.get("truncate", -1) > 0:
+        opt["text_truncate"] = given["truncate"]
+    if opt["fp16"]:
+        opt.update(fp16=False, precision="bfloat16")
+    _check(opt)
+
+
+def _check(opt: Opt) -> None:
     for name, reason in _UNSUPPORTED.items():
         if opt.get(name):
             raise InputError(f"{flag(name)} is not supported: {reason}.")

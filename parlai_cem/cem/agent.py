@@ -1,6 +1,6 @@
 """`-m cem`: turns conversations into the CEM model's inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -124,9 +124,9 @@ class CemAgent(ListenerAgent):
         limit = self.label_truncate if self.is_training else None
         return self.model(self._examples(turns), [self.token_ids(turn.reply or "")[:limit] for turn in turns])
 
-    def start_replies(self, turns: Sequence[Turn]) -> Started:
+    def start_replies(self, turns: Sequence[Turn]) -> Iterator[Started]:
         encoded = self.network.encode(self._examples(turns))
-        return Started(CemDecoding(self.network, encoded), encoded.emotion_logits)
+        yield Started(range(len(turns)), CemDecoding(self.network, encoded), encoded.emotion_logits)
 
     def _initialise_words(self, model: CemModel) -> None:
         weight, kind = model.embedding.weight.data, self.opt["embedding_type"]
@@ -154,7 +154,8 @@ class CemAgent(ListenerAgent):
 
     def _examples(self, turns: Sequence[Turn]) -> list[Example]:
         contexts = [self._context_words(turn.history) for turn in turns]
-        features = self._features(contexts) if self.opt["pretrained_context"] else [None] * len(turns)
+        is_live = any(turn.reply is None for turn in turns)
+        features = self._features(contexts, is_live) if self.opt["pretrained_context"] else [None] * len(turns)
         examples = []
         for turn, utterances, feature in zip(turns, contexts, features, strict=True):
             context, states = [START], [CLS_STATE]
@@ -183,10 +184,12 @@ class CemAgent(ListenerAgent):
         ids = self.dict.ids(word for word in words if word not in _DROPPED_FROM_INFERENCES)
         return [token for token in ids if token != UNKNOWN]
 
-    def _features(self, contexts: list[list[tuple[str, ...]]]) -> list[Tensor]:
+    def _features(self, contexts: list[list[tuple[str, ...]]], is_live: bool) -> list[Tensor]:
         """The sentence encoder's state for each word. [CLS] gets the mean of the speaker's."""
         utterances = list(dict.fromkeys(words for context in contexts for words in context))
-        encode = self._word_states.get if self.is_training else sentence_encoder(self.device).word_states
+        cached = self._word_states.for_training if self.is_training else self._word_states.for_scoring
+        # Nothing that people type is kept between calls.
+        encode = sentence_encoder(self.device).word_states if is_live else cached
         known = dict(zip(utterances, encode(utterances), strict=True))
         features = []
         for context in contexts:

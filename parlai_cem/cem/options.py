@@ -33,7 +33,6 @@ TRAINING_DEFAULTS = {
     "batchsize": 32,
     "eval_batchsize": 64,
     "learningrate": 2.5e-3,
-    "num_epochs": 3,
     "validation_every_n_epochs": 1,
     "weight_decay": 0.05,
     "dict_include_valid": True,

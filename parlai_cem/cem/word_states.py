@@ -1,4 +1,4 @@
-"""The frozen encoder's states for training utterances, which every epoch reads again."""
+"""The frozen encoder's states for a data set's utterances, which are read many times."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -18,13 +18,21 @@ class WordStateCache:
         self._device = device
         self._starts: dict[Words, int] = {}
         self._used = 0
+        self._latest: dict[Words, Tensor] = {}
 
     @cached_property
     def _states(self) -> Tensor:
         """One block: many small tensors, kept between short-lived large ones, would fragment the heap."""
         return torch.empty(_MAX_WORDS, WIDTH, dtype=torch.bfloat16, device=self._device)
 
-    def get(self, utterances: Sequence[Words]) -> list[Tensor]:
+    def for_scoring(self, utterances: Sequence[Words]) -> list[Tensor]:
+        """Keeps one batch, unrounded: its replies are written next, and the batch after it holds its later turns."""
+        missing = [words for words in utterances if words not in self._latest]
+        known = self._latest | dict(zip(missing, sentence_encoder(self._device).word_states(missing), strict=True))
+        self._latest = {words: known[words] for words in utterances}
+        return list(self._latest.values())
+
+    def for_training(self, utterances: Sequence[Words]) -> list[Tensor]:
         missing = [words for words in utterances if words not in self._starts]
         new = dict(zip(missing, sentence_encoder(self._device).word_states(missing), strict=True))
         for words, states in new.items():

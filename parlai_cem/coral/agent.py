@@ -1,6 +1,6 @@
 """`-m coral`: turns conversations into a pretrained language model's inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,8 @@ from parlai_cem.coral.prompts import EMOTION_CUE, Prompter, with_commonsense
 from parlai_cem.errors import InputError
 from parlai_cem.hub import model_folder
 from parlai_cem.losses import LossWeights
-from parlai_cem.nn.search import Search
 from parlai_cem.pretrained import load_causal_model, load_tokenizer
-from parlai_cem.turns import Prediction, Reply, Turn
+from parlai_cem.turns import Prediction, Turn
 
 DEFAULT_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _MAX_WAITING_TURNS = 8
@@ -169,15 +168,11 @@ class CoralAgent(ListenerAgent):
             examples.append(Example(prompt, reply[: self.positions - len(prompt)]))
         return self.model(examples)
 
-    def generate(self, turns: Sequence[Turn], search: Search) -> list[Reply]:
-        replies: dict[int, Reply] = {}
-        for group in length_groups([len(self._prompt(turn)) for turn in turns], _DECODING_PASS_COST):
-            replies.update(zip(group, super().generate([turns[index] for index in group], search), strict=True))
-        return [replies[index] for index in range(len(turns))]
-
-    def start_replies(self, turns: Sequence[Turn]) -> Started:
-        decoding = CoralDecoding(self.network, [self._prompt(turn) for turn in turns])
-        return Started(decoding, decoding.emotion_logits)
+    def start_replies(self, turns: Sequence[Turn]) -> Iterator[Started]:
+        prompts = [self._prompt(turn) for turn in turns]
+        for rows in length_groups([len(prompt) for prompt in prompts], _DECODING_PASS_COST):
+            decoding = CoralDecoding(self.network, [prompts[row] for row in rows])
+            yield Started(rows, decoding, decoding.emotion_logits)
 
     def _prompt(self, turn: Turn) -> list[int]:
         history = [self.recent_part(text) for text in turn.history]

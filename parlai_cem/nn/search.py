@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from parlai_cem.hardware import top_k
+from parlai_cem.text import ngrams
 
 METHODS = ("greedy", "beam", "topk", "nucleus")
 _NEVER = float("-inf")
@@ -111,7 +112,7 @@ class Search:
     def _forbid(self, logits: Tensor, length: int, written: list[list[int]], blocked: Sequence[Phrases]) -> None:
         logits[:, [*self.banned, *([self.end] if length < self.min_length else [])]] = _NEVER
         for row, (tokens, phrases) in enumerate(zip(written, blocked, strict=True)):
-            phrases = [*phrases, *ngrams(tokens, self.block_ngram)]
+            phrases = [*phrases, *map(list, ngrams(tokens, self.block_ngram))]
             last_tokens = [p[-1] for p in phrases if len(p) <= length + 1 and tokens[length + 1 - len(p) :] == p[:-1]]
             if last_tokens:
                 logits[row, last_tokens] = _NEVER
@@ -134,7 +135,3 @@ class Search:
         if shortlist < probs.size(1) and wide.any():
             chosen[wide] = self._nucleus(probs[wide], shortlist * 8)
         return chosen
-
-
-def ngrams(tokens: list[int], size: int) -> list[list[int]]:
-    return [tokens[start : start + size] for start in range(len(tokens) - size + 1)] if size > 0 else []

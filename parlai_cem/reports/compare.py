@@ -9,11 +9,11 @@ from typing import Any
 
 from parlai_cem.errors import InputError
 from parlai_cem.files import write_whole
-from parlai_cem.metrics import bleu_signature, word_ngrams
+from parlai_cem.metrics import bleu_signature
 from parlai_cem.reports import render, runner
 from parlai_cem.reports.recipe import Recipe
 from parlai_cem.reports.scores import Bootstrap
-from parlai_cem.text import tokenize
+from parlai_cem.text import ngrams, tokenize
 
 _TRIGRAMS_SHOWN = 9
 
@@ -90,7 +90,7 @@ def _commonest_trigrams(replies: Sequence[str]) -> list[tuple[str, float]]:
     counts = Counter(
         " ".join(trigram)
         for reply in replies
-        for trigram in sorted(set(word_ngrams(tokenize(reply), 3)))
+        for trigram in sorted(set(ngrams(tokenize(reply), 3)))
         if all(word[0].isalnum() for word in trigram)
     )
     return [(trigram, count / len(replies)) for trigram, count in counts.most_common(_TRIGRAMS_SHOWN)]

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, stats
 
-from parlai_cem.metrics import average_bleu, bleu_counts, distinct, word_ngrams
+from parlai_cem.metrics import average_bleu, bleu_counts, distinct
 from parlai_cem.reports.runner import LIKELIHOOD_METRICS, Answer, GoldTurn
-from parlai_cem.text import tokenize
+from parlai_cem.text import ngrams, tokenize
 
 METRICS = ("ppl", "ppl_reply", "ppl_word", "emotion_acc", "dist1", "dist2", "avg_bleu", "unknown_words")
 RESAMPLES = 1000
@@ -76,9 +76,7 @@ class Bootstrap:
         Dist-n also depends on the amount of text, so the halves are rescaled to the whole's value.
         """
         ids: dict[tuple[str, ...], int] = {}
-        cells = [
-            (row, ids.setdefault(g, len(ids))) for row, words in enumerate(replies) for g in word_ngrams(words, size)
-        ]
+        cells = [(row, ids.setdefault(g, len(ids))) for row, words in enumerate(replies) for g in ngrams(words, size)]
         if not cells:
             return Estimate(0.0, np.zeros(RESAMPLES))
         by_turn = sparse.csr_matrix((np.ones(len(cells)), tuple(zip(*cells, strict=True))), (len(replies), len(ids)))

@@ -35,6 +35,8 @@ _INCIDENTAL = {
 _LOGGERS = ("tensorboard_", "wandb_", "clearml_")
 # A run may be given more of these and go on.
 _BUDGET = {"num_epochs", "max_train_steps", "max_train_time", "validation_patience"}
+# Zoo models of earlier releases. A run that started from one must still resume under the same --init-model.
+_REPLACED_ZOO_MODELS = {"(file e2e567b3e4d2)": "cem"}
 
 
 def run_options(opt: Opt) -> dict[str, Any]:
@@ -43,7 +45,7 @@ def run_options(opt: Opt) -> dict[str, Any]:
     for name, value in options.items():
         is_input_file = name.endswith(("_file", "_datapath")) or name == "init_model"
         if is_input_file and value and Path(value).is_file():
-            options[name] = f"(file {digest(value)[:12]})"
+            options[name] = _content_label(value)
     return json.loads(json.dumps(options))
 
 
@@ -64,7 +66,7 @@ def saved_runs(path: str, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
         changed = [
             f"{flag(name)} was {value}, and is now {options[name]}"
             for name, value in run["options"].items()
-            if name not in _BUDGET and options.get(name, value) != value
+            if name not in _BUDGET and options.get(name, value) not in (value, _successor(value))
         ]
         if changed:
             raise InputError(
@@ -89,3 +91,12 @@ def weights_to_load(opt: Opt) -> tuple[str | None, bool]:
     if opt.get("model_file") and Path(opt["model_file"]).exists():
         return opt["model_file"], True
     return initial_model(opt), False
+
+
+def _content_label(path: str | Path) -> str:
+    return f"(file {digest(path)[:12]})"
+
+
+def _successor(value: Any) -> Any:
+    name = _REPLACED_ZOO_MODELS.get(str(value))
+    return _content_label(model_file.shipped(name)) if name else value

@@ -28,6 +28,7 @@ _METRIC_MODES = {
     **dict.fromkeys(("ppl_reply", "ppl_word", "emotion_loss", "face_loss"), "min"),
     "avg_bleu": "max",
 }
+_LEAST_GAIN_PER_EPOCH = 0.02
 _SCORED_WITHOUT_REPLIES = (
     "loss",
     "ppl",
@@ -94,8 +95,7 @@ class SafeLoop(TrainLoop):
         set_seed(self.opt["seed"] + 1000 * self.parleys + get_rank())
         self.opt.update(resume_from=None, final_scoring=True)
         self.agent.scheduler.set_progress(self._progress())
-        is_finished = self._progress() >= 1 or 0 < self.opt["validation_patience"] <= self.impatience
-        if is_finished:
+        if self._progress() >= 1 or 0 < self.opt["validation_patience"] <= self.impatience or self._has_levelled_off():
             self.world.parley = _stop_training
         yield from super().train_steps()
 
@@ -108,6 +108,9 @@ class SafeLoop(TrainLoop):
         self._validating = False
         self.saved = False  # ParlAI then calls `save_model` once training ends.
         self.save_model(".checkpoint")
+        if not should_stop and self._has_levelled_off():
+            logging.info(f"Stopping: {metric} gained less than {_LEAST_GAIN_PER_EPOCH:.0%} in the last epoch.")
+            return True
         return should_stop
 
     def save_model(self, suffix: str | None = None) -> None:
@@ -138,7 +141,20 @@ class SafeLoop(TrainLoop):
         self.agent.scheduler.set_progress(self._progress())
         return times
 
+    def _has_budget(self) -> bool:
+        return min(self.max_num_epochs, self.max_train_steps, self.max_train_time) < float("inf")
+
+    def _has_levelled_off(self) -> bool:
+        """Ends a run with no budget. As its rate falls, tiny gains could keep renewing ParlAI's patience."""
+        if self._has_budget() or self.opt["validation_patience"] <= 0 or self.best_valid is None:
+            return False
+        metric, sign = self.opt["validation_metric"], self.valid_optim
+        earlier = [sign * r[metric] for r in self.valid_reports if self.last_valid_epoch - r["total_epochs"] >= 1]
+        return bool(earlier) and sign * self.best_valid - max(earlier) <= _LEAST_GAIN_PER_EPOCH * abs(max(earlier))
+
     def _progress(self) -> float:
+        if not self._has_budget():
+            return 1 - 0.5 ** min(self._total_epochs, 20)
         return max(
             self._total_epochs / self.max_num_epochs,
             self._train_steps / self.max_train_steps,

@@ -18,7 +18,6 @@ from parlai_cem.commonsense.cache import cached_inferences
 from parlai_cem.commonsense.source import COMET_HELP, load_source
 from parlai_cem.hardware import best_device
 from parlai_cem.metrics import perplexities, reply_metrics
-from parlai_cem.text import tokenize
 
 Episode = list[Message]
 _RETRIEVAL_CANDIDATES = 200
@@ -111,7 +110,7 @@ class ListenerTeacher(DialogTeacher):
         if dictionary is None or reported.get("ltrunc", 0) > 0:  # A cut reply's loss is not the reply's.
             return {}
         unknown = dictionary.txt2vec(reply).count(dictionary[dictionary.unk_token])
-        return perplexities(reported["ppl"]._numer, reply, len(tokenize(reply)), unknown, len(dictionary))
+        return perplexities(reported["ppl"]._numer, reply, unknown, len(dictionary))
 
     def _candidates(self) -> list[str]:
         count = self.opt.get("reply_candidates")

@@ -1,17 +1,27 @@
-"""ParlAI's learning-rate schedules, as functions of a state that is plain JSON and so resumes exactly."""
+"""Adam, and ParlAI's learning-rate schedules as functions of a state that is plain JSON and so resumes exactly."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from parlai.core.opt import Opt
-from torch.optim import Optimizer
+from torch import Tensor
+from torch.optim import Adam, AdamW, Optimizer
 
-from parlai_cem.errors import InputError
-
-_BUDGETS = ("num_epochs", "max_train_steps", "max_train_time")
 # A run shorter than its warm-up would never reach a useful rate.
 _LONGEST_WARM_UP = 0.1
+
+
+def build_adam(opt: Opt, weights: list[Tensor], rate_scale: Callable[[Tensor], float]) -> Optimizer:
+    """ParlAI would force AMSGrad on `adam`, and ignore --betas for `adamw`."""
+    by_settings: dict[tuple[float, float], list[Tensor]] = {}
+    for weight in weights:
+        decay = (opt["weight_decay"] or 0.0) if weight.dim() > 1 else 0.0
+        by_settings.setdefault((decay, rate_scale(weight)), []).append(weight)
+    groups = [{"params": p, "weight_decay": d, "rate_scale": s} for (d, s), p in by_settings.items()]
+    kind = Adam if opt["optimizer"] == "adam" else AdamW
+    return kind(groups, opt["learningrate"], tuple(opt["betas"]), opt["adam_eps"], fused=True)
 
 
 @dataclass
@@ -26,11 +36,6 @@ class ScheduleState:
 class Schedule:
     def __init__(self, opt: Opt, optimizer: Optimizer, state: ScheduleState) -> None:
         self.opt, self.optimizer, self.state = opt, optimizer, state
-        is_training_run = "validation_metric" in opt
-        if is_training_run and opt["lr_scheduler"] in ("linear", "cosine") and all(opt[n] <= 0 for n in _BUDGETS):
-            raise InputError(
-                f"--lr-scheduler {opt['lr_scheduler']} needs --num-epochs, --max-train-steps or --max-train-time."
-            )
         self.step(state.updates)
 
     def get_last_lr(self) -> float:
