@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -50,7 +51,7 @@ def read_conversations(path: Path) -> list[Conversation]:
     text = unicodedata.normalize("NFC", read_text(path)).replace("\xa0", " ")
     if text.lstrip().startswith(("{", "[")):
         found = _read_json_lines(text, path)
-    elif "utterance_idx" in text[:2000].lower():
+    elif re.search("utterance.?idx", text[:2000], re.IGNORECASE):
         found = _read_empathetic_dialogues(text, path)
     else:
         found = _read_spreadsheet(text, path)
@@ -123,11 +124,23 @@ def _read_empathetic_dialogues(text: str, path: Path) -> Iterator[list[Utterance
     conversations: dict[str, dict[int, Utterance]] = {}
     for line, cells in read_table(text, path, _ED_COLUMNS, list(_ED_COLUMNS)):
         turns = conversations.setdefault(cells["conversation"], {})
-        if not cells["turn"].isdecimal() or int(cells["turn"]) in turns:
+        turn = _whole_number(cells["turn"])
+        if turn is None or turn in turns:
             raise InputError(f"{path}, line {line}: utterance_idx '{cells['turn']}' is repeated or is not a number.")
-        turn = int(cells["turn"])
         turns[turn] = Utterance(turn % 2 == 1, cells["text"].replace("_comma_", ","), cells["emotion"])
     return ([turns[turn] for turn in sorted(turns)] for turns in conversations.values())
+
+
+def _whole_number(cell: str) -> int | None:
+    """A spreadsheet may save 1 as 1.0 or 1E+00."""
+    try:
+        return int(float(cell)) if float(cell).is_integer() else None
+    except ValueError:
+        return None
+
+
+def _name(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).lower().rstrip(".:")
 
 
 def _has_literal_quotes(lines: list[str]) -> bool:
@@ -142,10 +155,10 @@ def _read_spreadsheet(text: str, path: Path) -> Iterator[list[Utterance]]:
         if not cells["text"]:
             continue
         # Merged cells are saved with their value in the first row only.
-        current = cells["conversation"].lower() or current
+        current = _name(cells["conversation"]) or current
         if not current or not cells["speaker"]:
             raise InputError(f"{path}, line {line}: the {'speaker' if current else 'conversation'} cell is empty.")
-        conversations.setdefault(current, []).append((line, cells["speaker"].lower(), cells))
+        conversations.setdefault(current, []).append((line, _name(cells["speaker"]), cells))
     for rows in conversations.values():
         names = list(dict.fromkeys(name for _, name, _ in rows))
         if len(names) > 2:

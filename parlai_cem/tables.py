@@ -55,7 +55,8 @@ def _find_header(
             headings = [_heading(cell) for cell in next(csv.reader([line[:10_000]], delimiter=separator), [])]
             if all(set(columns[column]) & set(headings) for column in required):
                 return index, separator, headings
-    raise InputError(f"{name}: no header row has the columns {', '.join(required)}.")
+    usual = (next(iter(columns[column])) for column in required)
+    raise InputError(f"{name}: no header row has the columns {', '.join(usual)}.")
 
 
 def _records(lines: list[str], start: int, separator: str, name: Path) -> Iterator[tuple[int, list[str]]]:

@@ -18,6 +18,6 @@ systems:
       batchsize: 32
       optimizer: adam
       learningrate: 0.001
-      num_epochs: 2
+      num_epochs: 1
       skip_generation: true
       seed: 42

@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import shutil
 import sqlite3
 
 import pytest
@@ -152,6 +153,18 @@ def test_unquantised_seq2seq_equals_transformers_beam_search(bart, tmp_path, mon
         for relation in RELATIONS:
             ids = model.generate(**tokenizer(f"{text} {relation} [GEN]", return_tensors="pt"), **GENERATION)
             assert found[relation] == [tail.strip() for tail in tokenizer.batch_decode(ids, skip_special_tokens=True)]
+
+
+def test_an_old_checkpoints_queries_have_no_spaces_around_added_tokens(bart, tmp_path):
+    folder, _, tokenizer = bart
+    old = shutil.copytree(folder, tmp_path / "old")
+    config = json.loads((old / "config.json").read_text())
+    del config["transformers_version"]
+    (old / "config.json").write_text(json.dumps(config))
+    (old / "added_tokens.json").write_text(json.dumps(tokenizer.get_added_vocab()))
+    *text, end = tokenizer.encode("I won.")
+    added = tokenizer.convert_tokens_to_ids(["xWant", "[GEN]"])
+    assert Seq2SeqSource(str(old), CPU).query_ids("I won.", "xWant") == [*text, *added, end]
 
 
 def test_seq2seq_runs_in_int8_on_any_text(bart, tmp_path, monkeypatch):

@@ -37,7 +37,8 @@ def folder(tiny, tmp_path_factory):
     rows = "".join(f"{n},a,I have {n} cats,{'proud' if n < 3 else ''}\n{n},b,That is {n} cats,\n" for n in range(30))
     (folder / "few-labels.csv").write_text("conversation,speaker,text,emotion\n" + rows)
     runs = {variant: {**tiny["cem"], "variant": variant} for variant in VARIANTS} | {
-        "coral": {**tiny["coral"], "face_weight": 1}
+        "probes": {**tiny["cem"], "pretrained_context": True, "emotion_probes": True, "face_scale": "log"},
+        "coral": {**tiny["coral"], "face_weight": 1},
     }
     for kind in tiny:
         runs[f"{kind}-unlabelled"] = {
@@ -54,7 +55,7 @@ def folder(tiny, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", [*VARIANTS, "coral", "cem-unlabelled", "coral-unlabelled"])
+@pytest.mark.parametrize("name", [*VARIANTS, "probes", "coral", "cem-unlabelled", "coral-unlabelled"])
 def test_replicas_and_their_face_counts_stay_equal(folder, name):
     first, second = (torch.load(folder / f"{name}-{rank}.pt") for rank in (0, 1))
     assert first["counts"].sum() > 0

@@ -40,6 +40,14 @@ def test_official_files_and_copies_read_alike(tmp_path):
     assert read_conversations(paths[0])[0][0] == Exchange('"Well, I fell.', "Are you hurt?", "sad")
 
 
+def test_eds_file_survives_a_spreadsheet(tmp_path):
+    path = write_ed(tmp_path, official=False)
+    expected = read_conversations(path)
+    rows = [f'c1;{n}.0;sad;"{text.replace(chr(34), 2 * chr(34))}"\n' for n, text in enumerate(ED_ROWS, 1)]
+    path.write_text("Conv Id;Utterance Idx;Context;Utterance\n" + "".join(rows))
+    assert read_conversations(path) == expected
+
+
 def test_the_real_splits_have_the_official_counts(real_data):
     splits = {"train:evalmode": 40_254, "valid": 5_738, "test": 5_259}
     assert {split: len(task_messages(Agent({}), task="cem", datatype=split)) for split in splits} == splits

@@ -12,7 +12,7 @@ import torch
 
 from parlai_cem.commonsense.source import PER_RELATION, RELATIONS, Inferences
 from parlai_cem.errors import InputError
-from parlai_cem.files import digest
+from parlai_cem.files import digest, read_text
 from parlai_cem.hub import model_folder
 from parlai_cem.pretrained import load_seq2seq_model, load_tokenizer
 
@@ -41,7 +41,11 @@ class Seq2SeqSource:
         # A hub model's folder is named after its commit.
         files = sorted(path for path in self.folder.iterdir() if path.is_file())
         self._version = _short_digest([digest(path) for path in files] if Path(name).is_dir() else self.folder.name)
-        self.fingerprint = _short_digest([self._version, GENERATION])
+        # Before transformers recorded its version, it dropped the spaces around added tokens. COMET-BART learnt so.
+        self._is_unspaced = (self.folder / "added_tokens.json").exists() and (
+            "transformers_version" not in read_text(self.folder / "config.json")
+        )
+        self.fingerprint = _short_digest([self._version, GENERATION, *["unspaced"] * self._is_unspaced])
 
     def infer(self, texts: Sequence[str]) -> list[Inferences]:
         queries = [self.query_ids(text, relation) for text in map(self._as_plain_text, texts) for relation in RELATIONS]
@@ -50,7 +54,7 @@ class Seq2SeqSource:
         return [{relation: [next(tails).strip() for _ in range(PER_RELATION)] for relation in RELATIONS} for _ in texts]
 
     def query_ids(self, text: str, relation: str) -> list[int]:
-        return self.tokenizer.encode(f"{text} {relation} [GEN]")
+        return self.tokenizer.encode(("" if self._is_unspaced else " ").join([text.strip(), relation, "[GEN]"]))
 
     @cached_property
     def tokenizer(self) -> Any:

@@ -1,6 +1,6 @@
 """Times each feature beside its baseline, one fresh process at a time. Keep the machine otherwise idle.
 
-python projects/benchmark [JOB ...] [--scale 10]
+python projects/benchmark [JOB ...] [--scale N ...]
 """
 
 import argparse
@@ -37,27 +37,33 @@ def run_here(name: str, scale: int) -> None:
     print(json.dumps([rate, note, peak / (1e9 if sys.platform == "darwin" else 1e6)]))
 
 
-def run_all(names: list[str], scale: int) -> None:
+def run_apart(name: str, scale: int) -> tuple[float, str, float]:
+    arguments = [sys.executable, str(Path(__file__).parent), name, "--here", "--scale", str(scale)]
+    done = subprocess.run(arguments, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{name} failed:\n{done.stderr[-2000:]}")
+    return tuple(json.loads(done.stdout.splitlines()[-1]))
+
+
+def run_all(names: list[str], scales: list[int]) -> None:
     rates: dict[str, float] = {}
-    rows = [["Job", "A second", "Baseline", "Times baseline", "Peak GB", "Counts"]]
+    rows = [["Job", "Scale", "A second", "Baseline", "Times baseline", "Peak GB", "Counts"]]
     needed = {*names, *(BASELINES.get(name, "yardstick") for name in names if name not in BASELINES.values())}
     for name in (name for name in JOBS if name in needed):
-        arguments = [sys.executable, str(Path(__file__).parent), name, "--here", "--scale", str(scale)]
-        done = subprocess.run(arguments, capture_output=True, text=True, check=False)
-        if done.returncode:
-            sys.exit(f"{name} failed:\n{done.stderr[-2000:]}")
-        rates[name], note, peak = json.loads(done.stdout.splitlines()[-1])
         baseline = "" if name in ("yardstick", *BASELINES.values()) else BASELINES.get(name, "yardstick")
-        ratio = f"{rates[name] / rates[baseline]:.2f}" if baseline else ""
-        rows.append([name, f"{rates[name]:.3g}", baseline, ratio, f"{peak:.1f}", note])
-        print(*rows[-1], sep="\t", file=sys.stderr, flush=True)
+        # Baselines repeat one small step, so more input would not change their rates. A start has no input.
+        for scale in scales if baseline and name != "cem_start" else [1]:
+            rates[name], note, peak = run_apart(name, scale)
+            ratio = f"{rates[name] / rates[baseline]:.2f}" if baseline else ""
+            rows.append([name, str(scale), f"{rates[name]:.3g}", baseline, ratio, f"{peak:.1f}", note])
+            print(*rows[-1], sep="\t", file=sys.stderr, flush=True)
     print(markdown_table(rows))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of: {', '.join(JOBS)} (default: all)")
-    parser.add_argument("--scale", type=int, default=1, help="multiplies the amount of input")
+    parser.add_argument("--scale", type=int, nargs="+", default=[1, 10], help="amounts of input (default: 1 10)")
     parser.add_argument("--bart", help="a BART-large for the bart_infer jobs, which are otherwise left out")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -66,6 +72,6 @@ if __name__ == "__main__":
     if options.bart:
         os.environ[cem_jobs.BART_VARIABLE] = options.bart
     if options.here:
-        run_here(options.jobs[0], options.scale)
+        run_here(options.jobs[0], options.scale[0])
     else:
         run_all(options.jobs or [name for name in JOBS if options.bart or "bart" not in name], options.scale)
