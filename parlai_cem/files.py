@@ -1,6 +1,7 @@
 """File writes that survive a kill or a full disk."""
 
 import hashlib
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,11 @@ def read_yaml(path: str | Path) -> Any:
         return yaml.safe_load(read_text(path))
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def key_for(value: Any) -> str:
+    """A short name for files that belong to `value`."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
 def digest(path: str | Path) -> str:

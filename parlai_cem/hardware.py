@@ -45,6 +45,19 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+class MemorySweeper:
+    """Returns freed memory once `every` turns have been counted. Sooner, faulting it in again would cost time."""
+
+    def __init__(self, every: int) -> None:
+        self._every, self._count = every, 0
+
+    def count(self, turns: int) -> None:
+        self._count += turns
+        if self._count >= self._every:
+            self._count = 0
+            return_freed_memory()
+
+
 def cache_few_kernels() -> None:
     """oneDNN keeps a kernel for each of its last 1,024 shapes, hundreds of MB. Call this before its first use."""
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):

@@ -1,7 +1,8 @@
-# Two of ParlAI's own agents beside ours.
+# zoo:cem beside itself with other turns' inferences, and beside two of ParlAI's own agents.
 data: {task: cem, datatype: test}
 systems:
-  CEM: {options: {model_file: "zoo:cem"}}
+  zoo:cem: {options: {model_file: "zoo:cem"}}
+  Shuffled inferences: {options: {model_file: "zoo:cem", shuffle_commonsense: true}}
   ir_baseline: {options: {model: ir_baseline}}
   transformer/generator:
     options: {batchsize: 64, label_truncate: 128}

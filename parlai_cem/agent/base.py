@@ -133,6 +133,7 @@ class ListenerAgent(ManagedAgent):
         if not batch.turns:
             return None
         self.model.eval()
+        self.sweeper.count(len(batch.turns))
         if any(turn.reply is None for turn in batch.turns) and not self.opt.get("hide_labels"):
             # In a chat, each earlier message was screened when it came.
             return _as_output(

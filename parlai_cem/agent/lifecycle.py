@@ -19,8 +19,10 @@ from parlai_cem.agent.task_text import TaskText, read_task
 from parlai_cem.commonsense.source import Source
 from parlai_cem.errors import InputError
 from parlai_cem.guard.guard import Guard
-from parlai_cem.hardware import best_device, cache_few_kernels, keep_freed_memory
+from parlai_cem.hardware import MemorySweeper, best_device, cache_few_kernels, keep_freed_memory
 from parlai_cem.losses import LossWeights, Objective
+
+_TURNS_BETWEEN_SWEEPS = 256
 
 
 class ManagedAgent(TorchGeneratorAgent):
@@ -85,6 +87,7 @@ class ManagedAgent(TorchGeneratorAgent):
                 setattr(self, name, value)
         super().__init__(opt, shared)
         self.training_text: TaskText | None = None
+        self.sweeper = MemorySweeper(_TURNS_BETWEEN_SWEEPS)
 
     def _prepare(self, opt: Opt) -> Opt:
         """Settles everything that the dictionary and the model are built from."""

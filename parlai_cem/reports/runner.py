@@ -1,7 +1,6 @@
 """Trains and evaluates systems through ParlAI's own loop and worlds, keeping a record of each turn."""
 
 import gc
-import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -19,7 +18,7 @@ from parlai_cem.agent.saving import release
 from parlai_cem.agent.task_text import emotion_label
 from parlai_cem.commonsense.source import Inferences
 from parlai_cem.errors import InputError
-from parlai_cem.files import digest, read_text, split_lines, write_whole
+from parlai_cem.files import digest, key_for, read_text, split_lines, write_whole
 from parlai_cem.reports.recipe import Options, System
 
 LIKELIHOOD_METRICS = ("ppl", "ppl_reply", "ppl_word", "unknown_words")
@@ -75,7 +74,7 @@ def run(system: System, data: Options, gold: list[GoldTurn], folder: Path) -> Re
     if opt.get("model_file") and not Path(opt["model_file"]).exists():
         raise InputError(f"{system.name}: there is no model file at {opt['model_file']}.")
     weights = digest(opt["model_file"]) if opt.get("model_file") else None
-    record = folder / "records" / f"{_key([options, weights, [asdict(turn) for turn in gold]])}.json"
+    record = folder / "records" / f"{key_for([options, weights, [asdict(turn) for turn in gold]])}.json"
     if not record.exists():
         write_whole(record, json.dumps(asdict(_evaluate(system.name, opt))))
     saved = json.loads(record.read_text())
@@ -83,7 +82,7 @@ def run(system: System, data: Options, gold: list[GoldTurn], folder: Path) -> Re
 
 
 def _train(options: Options, folder: Path) -> str:
-    path = options.get("model_file") or str(folder / "models" / _key(options) / "model")
+    path = options.get("model_file") or str(folder / "models" / key_for(options) / "model")
     finished = Path(f"{path}.finished")
     opt = _parse(train_model, {**options, "model_file": path})
     # Our agents' loop knows a finished run. A stock agent's would train again, over its best model.
@@ -120,8 +119,8 @@ def _evaluate(name: str, opt: Opt) -> Result:
 
 def _tokenizer(agent: Any) -> str | None:
     if hasattr(agent, "prompter"):
-        return _key(sorted(agent.prompter.tokenizer.get_vocab()))
-    return _key([type(agent.dict).__name__, sorted(agent.dict.keys())]) if hasattr(agent, "dict") else None
+        return key_for(sorted(agent.prompter.tokenizer.get_vocab()))
+    return key_for([type(agent.dict).__name__, sorted(agent.dict.keys())]) if hasattr(agent, "dict") else None
 
 
 def _parse(script: Any, options: Options) -> Opt:
@@ -131,7 +130,3 @@ def _parse(script: Any, options: Options) -> Opt:
         raise InputError(f"ParlAI refused the options {options}: {error}") from error
     except ImportError as error:
         raise InputError(f"No file, zoo model, agent or task matches {options}: {error}") from error
-
-
-def _key(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:12]

@@ -5,7 +5,7 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from parlai_cem.hardware import return_freed_memory
+from parlai_cem.hardware import MemorySweeper
 from parlai_cem.listener import Listener
 from parlai_cem.messages import Messages
 from parlai_cem.turns import Reply
@@ -31,7 +31,7 @@ class Batcher:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._waiting: deque[_Job] = deque()
-        self._since_trim = 0
+        self._sweeper = MemorySweeper(_MAX_BATCH)
         self._worker = ThreadPoolExecutor(1)
         self._draining: asyncio.Task[None] | None = None
 
@@ -65,8 +65,5 @@ class Batcher:
     def _run(self, batch: list[_Job]) -> list[Answer]:
         count = self._listener.count_tokens
         replies = self._listener.reply_batch([job.messages for job in batch], **batch[0].decoding)
-        self._since_trim += len(batch)
-        if self._since_trim >= _MAX_BATCH:
-            self._since_trim = 0
-            return_freed_memory()
+        self._sweeper.count(len(batch))
         return [Answer(r, sum(map(count, job.history)), count(r.text)) for job, r in zip(batch, replies, strict=True)]

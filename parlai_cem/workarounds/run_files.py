@@ -1,6 +1,5 @@
 """Which files belong to a training run, and whether those on disk are this run's."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from parlai.core.opt import Opt
 from parlai_cem import model_file
 from parlai_cem.agent.options import DECODING_OPTIONS, flag
 from parlai_cem.errors import InputError
-from parlai_cem.files import digest
+from parlai_cem.files import digest, key_for
 
 # These change neither the weights nor which of them are kept.
 _INCIDENTAL = {
@@ -50,7 +49,7 @@ def run_options(opt: Opt) -> dict[str, Any]:
 
 
 def default_model_file(opt: Opt) -> str:
-    key = hashlib.sha256(json.dumps(run_options(opt), sort_keys=True).encode()).hexdigest()[:10]
+    key = key_for(run_options(opt))
     return str(Path(opt["datapath"], "models", "runs", f"{opt['model']}-{key}", "model"))
 
 
