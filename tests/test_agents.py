@@ -9,6 +9,8 @@ import parlai_cem
 from parlai_cem import InputError, model_file
 from parlai_cem.cem.model import UNKNOWN
 from parlai_cem.guard import replies
+from parlai_cem.guard.tact import tactless_words
+from parlai_cem.text import tokenize
 
 SCORES = ("ppl", "ppl_reply", "ppl_word", "emotion_acc", "emotion_loss", "face_loss", "dist1", "dist2", "avg_bleu")
 
@@ -194,6 +196,13 @@ def test_zoo_replies_are_cased_and_carry_their_reasons(zoo_cem):
     assert reply.emotion == "proud"
     assert sum(reply.emotion_probs.values()) == pytest.approx(1, abs=1e-4)
     assert not reply.crisis
+
+
+def test_chat_does_not_cheer_at_bad_news(zoo_cem):
+    bad_news, good_news = say("My rent is going up by 300 a month."), say("I finally finished a jumper for my niece!")
+    assert "awesome" in parlai_cem.load("zoo:cem", crisis_guard=False).reply(bad_news).text
+    assert not set(tokenize(zoo_cem.reply(bad_news).text)) & set(tactless_words("sad"))
+    assert "awesome" in zoo_cem.reply(good_news).text
 
 
 @pytest.mark.parametrize("name", ["cem", "coral"])

@@ -16,6 +16,7 @@ from parlai_cem.agent.history import Dialogue
 from parlai_cem.agent.lifecycle import ManagedAgent
 from parlai_cem.agent.task_text import emotion_label
 from parlai_cem.guard.guard import unreadable
+from parlai_cem.guard.tact import tactless_words
 from parlai_cem.hardware import mixed_precision
 from parlai_cem.losses import NO_EMOTION, Losses
 from parlai_cem.metrics import perplexities
@@ -154,7 +155,7 @@ class ListenerAgent(ManagedAgent):
         screened = self.guard.screen(histories, screen_history) if self.guard else [None] * len(turns)
         fixed = [reply or unreadable(history[-1]) for reply, history in zip(screened, histories, strict=True)]
         open_turns = [turn for turn, reply in zip(turns, fixed, strict=True) if reply is None]
-        generated = self.generate(self.prepared(open_turns), search) if open_turns else []
+        generated = self.generate(self.prepared(open_turns), search, bool(self.guard)) if open_turns else []
         checked = iter(self.guard.vet(generated) if self.guard else generated)
         return [reply or next(checked) for reply in fixed]
 
@@ -167,25 +168,35 @@ class ListenerAgent(ManagedAgent):
         return [turns[index].reply or "" for index in (losses.likelihood / losses.tokens).argsort().tolist()]
 
     @torch.no_grad()
-    def generate(self, turns: Sequence[Turn], search: Search) -> list[Reply]:
+    def generate(self, turns: Sequence[Turn], search: Search, tactful: bool = False) -> list[Reply]:
         """The model's own replies to prepared turns."""
         replies = {}
         with self.precision():
             for rows, started, logits in self.start_replies(turns):
-                written = search.run(started, [self._blocked(turns[row]) for row in rows])
-                probabilities = [[]] * len(rows) if logits is None else logits.float().softmax(-1).tolist()
-                for row, tokens, probs in zip(rows, written, probabilities, strict=True):
-                    ranked = dict(sorted(zip(self.emotions, probs, strict=True), key=lambda item: -item[1]))
-                    emotion = next(iter(ranked), None)
-                    replies[row] = Reply(self.reply_text(tokens), emotion, ranked or None, turns[row].inferences)
+                ranked = [{}] * len(rows) if logits is None else self._ranked_emotions(logits)
+                likeliest = [next(iter(probs), None) for probs in ranked]
+                blocked = [
+                    self._blocked(turns[row], tactless_words(e) if tactful else [])
+                    for row, e in zip(rows, likeliest, strict=True)
+                ]
+                for row, tokens, emotion, probs in zip(
+                    rows, search.run(started, blocked), likeliest, ranked, strict=True
+                ):
+                    replies[row] = Reply(self.reply_text(tokens), emotion, probs or None, turns[row].inferences)
         return [replies[row] for row in range(len(turns))]
 
     def search(self) -> Search:
         return decoding.search_for(self.opt, self.end_token(), self.BANNED_TOKENS)
 
-    def _blocked(self, turn: Turn) -> list[list[int]]:
+    def _ranked_emotions(self, logits: Tensor) -> list[dict[str, float]]:
+        rows = (zip(self.emotions, row, strict=True) for row in logits.float().softmax(-1).tolist())
+        return [dict(sorted(row, key=lambda item: -item[1])) for row in rows]
+
+    def _blocked(self, turn: Turn, words: list[str]) -> list[list[int]]:
         history = [self.recent_part(text) for text in turn.history]
-        return [*self.beam_block_list, *decoding.repeats(self.opt, history, self.token_ids, self.end_token())]
+        # Blocking the last piece of a longer word would leave a stump.
+        whole = [ids for ids in decoding.spellings(words, self.token_ids) if len(ids) == 1]
+        return [*self.beam_block_list, *whole, *decoding.repeats(self.opt, history, self.token_ids, self.end_token())]
 
 
 def _as_output(replies: Sequence[Reply]) -> Output:

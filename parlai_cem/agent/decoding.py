@@ -30,7 +30,10 @@ def search_for(opt: Opt, end: int, banned: Sequence[int]) -> Search:
 
 
 def read_block_list(path: str | None, token_ids: TokenIds) -> list[list[int]]:
-    phrases = [line.strip() for line in split_lines(read_text(path))] if path else []
+    return spellings([line.strip() for line in split_lines(read_text(path))] if path else [], token_ids)
+
+
+def spellings(phrases: Sequence[str], token_ids: TokenIds) -> list[list[int]]:
     forms = {space + form for p in phrases if p for form in (p, p.lower(), p.capitalize()) for space in ("", " ")}
     return [token_ids(form) for form in sorted(forms)]
 
