@@ -9,7 +9,7 @@ from typing import Any
 from parlai.core.metrics import AverageMetric, Metric
 from parlai.core.torch_generator_agent import PPLMetric
 
-from parlai_cem.text import ngrams, tokenize
+from parlai_cem.text import ngrams, rejoin_contractions, tokenize
 
 FULL_DICTIONARY_SIZE = 23_600
 BLEU_ORDER = 4
@@ -42,6 +42,7 @@ def bleu_signature() -> str:
 
 
 def reply_metrics(reply: str, references: Sequence[str]) -> dict[str, Metric]:
+    reply = rejoin_contractions(reply)
     words = tokenize(reply)
     return {
         "dist1": CorpusMetric(_dist1, [words]),

@@ -61,6 +61,11 @@ def detokenize(words: Sequence[str], casing: Mapping[str, str]) -> str:
     return text + "." if text[-1:].isalnum() else text
 
 
+def rejoin_contractions(text: str) -> str:
+    """ParlAI's default tokenizer writes "i ' m", which would match no reference and count as three words."""
+    return re.sub(r"(?<=\w) ' (?=(?:s|t|m|d|ll|re|ve)\b)", "'", text)
+
+
 def learn_casing(texts: Iterable[str]) -> dict[str, str]:
     """The words that usually have capitals in mid-sentence, such as names."""
     forms = Counter(word for text in texts for word in _MID_SENTENCE_WORD.findall(text))

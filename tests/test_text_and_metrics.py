@@ -66,3 +66,10 @@ def test_perplexities_follow_their_definitions():
     assert (short["ppl_reply"] + long["ppl_reply"]).value() == pytest.approx(math.exp((6 / 4 + charged / 5) / 2))
     assert (short["ppl_word"] + long["ppl_word"]).value() == pytest.approx(math.exp((6 + charged) / 7))
     assert (short["unknown_words"] + long["unknown_words"]).value() == pytest.approx(1 / 7)
+
+
+def test_a_stock_agents_split_contractions_score_as_whole_ones():
+    split, whole = (
+        reply_metrics(text, ["I'm sure it's fine."]) for text in ("i ' m sure it ' s ok", "i'm sure it's ok")
+    )
+    assert {name: float(x) for name, x in split.items()} == {name: float(x) for name, x in whole.items()}

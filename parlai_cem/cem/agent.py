@@ -24,6 +24,7 @@ from parlai_cem.cem.model import (
     UNKNOWN,
     CemDecoding,
     CemModel,
+    Encoded,
     Example,
 )
 from parlai_cem.cem.word_states import WordStateCache
@@ -56,6 +57,7 @@ class CemAgent(ListenerAgent):
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
         super().__init__(opt, shared)
         self._word_states = WordStateCache(self.device)
+        self._scored: tuple[Sequence[Turn], Encoded] | None = None
 
     @property
     def variant(self) -> options.Variant:
@@ -121,11 +123,16 @@ class CemAgent(ListenerAgent):
         return {**super().header(), "words": list(self.dict.keys()), "casing": casing}
 
     def predict(self, turns: Sequence[Turn]) -> Prediction:
-        limit = self.label_truncate if self.is_training else None
-        return self.model(self._examples(turns), [self.token_ids(turn.reply or "")[:limit] for turn in turns])
+        replies = [self.token_ids(turn.reply or "") for turn in turns]
+        if self.is_training:
+            return self.model(self._examples(turns), [reply[: self.label_truncate] for reply in replies])
+        # Evaluation answers the turns that it has just scored.
+        self._scored = turns, self.network.encode(self._examples(turns))
+        return self.network.decode(self._scored[1], replies)
 
     def start_replies(self, turns: Sequence[Turn]) -> Iterator[Started]:
-        encoded = self.network.encode(self._examples(turns))
+        scored, self._scored = self._scored, None
+        encoded = scored[1] if scored and scored[0] is turns else self.network.encode(self._examples(turns))
         yield Started(range(len(turns)), CemDecoding(self.network, encoded), encoded.emotion_logits)
 
     def _initialise_words(self, model: CemModel) -> None:

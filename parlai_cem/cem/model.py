@@ -92,7 +92,9 @@ class CemModel(nn.Module):
             self.copy_key = Linear(2 * width, _COPY_SIZE)
 
     def forward(self, examples: Sequence[Example], replies: Sequence[list[int]]) -> Prediction:
-        encoded = self.encode(examples)
+        return self.decode(self.encode(examples), replies)
+
+    def decode(self, encoded: Encoded, replies: Sequence[list[int]]) -> Prediction:
         packing, inputs = Packing.of([[START, *reply] for reply in replies], self.output_bias.device)
         hidden = self.decoder(self.embed(inputs), packing, self.decoder.read(encoded.memory, encoded.packing))
         logits = self.logits(hidden)  # equation 16

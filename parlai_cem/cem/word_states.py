@@ -26,7 +26,7 @@ class WordStateCache:
         return torch.empty(_MAX_WORDS, WIDTH, dtype=torch.bfloat16, device=self._device)
 
     def for_scoring(self, utterances: Sequence[Words]) -> list[Tensor]:
-        """Keeps one batch, unrounded: its replies are written next, and the batch after it holds its later turns."""
+        """Keeps one batch, unrounded: the next holds later turns of the same conversations."""
         missing = [words for words in utterances if words not in self._latest]
         known = self._latest | dict(zip(missing, sentence_encoder(self._device).word_states(missing), strict=True))
         self._latest = {words: known[words] for words in utterances}

@@ -51,7 +51,9 @@ def _cell(metric: str, score: dict[str, Any] | None, intervals: bool) -> str:
     )
     if intervals:
         low, high = score["interval"]
-        text += f" [{low:{form}}, {high:{form}}]" + ("" if score["p_value"] is None else f" p={score['p_value']:.3f}")
+        text += f" [{low:{form}}, {high:{form}}]"
+        if (p := score["p_value"]) is not None:
+            text += " p<0.001" if p < 0.001 else f" p={p:.3f}"
     return text
 
 

@@ -20,6 +20,7 @@ from parlai_cem.commonsense.source import Inferences
 from parlai_cem.errors import InputError
 from parlai_cem.files import digest, key_for, read_text, split_lines, write_whole
 from parlai_cem.reports.recipe import Options, System
+from parlai_cem.text import rejoin_contractions
 
 LIKELIHOOD_METRICS = ("ppl", "ppl_reply", "ppl_word", "unknown_words")
 
@@ -37,6 +38,9 @@ class Answer:
     emotion: str | None = None
     commonsense: Inferences | None = None
     sums: dict[str, tuple[float, float]] = field(default_factory=dict)  # a metric's numerator and denominator
+
+    def __post_init__(self) -> None:
+        self.text = self.text and rejoin_contractions(self.text)
 
 
 @dataclass
