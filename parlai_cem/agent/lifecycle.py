@@ -19,7 +19,7 @@ from parlai_cem.agent.task_text import TaskText, read_task
 from parlai_cem.commonsense.source import Source
 from parlai_cem.errors import InputError
 from parlai_cem.guard.guard import Guard
-from parlai_cem.hardware import MemorySweeper, best_device, cache_few_kernels, keep_freed_memory
+from parlai_cem.hardware import MemorySweeper, best_device, keep_freed_memory
 from parlai_cem.losses import LossWeights, Objective
 
 _TURNS_BETWEEN_SWEEPS = 256
@@ -103,8 +103,6 @@ class ManagedAgent(TorchGeneratorAgent):
         is_trainer = self._should_initialize_optimizer() and opt.get("task") and not opt.get("final_scoring")
         if not is_trainer and not self.weights_file:
             self.check_usable_untrained()
-        if is_trainer:
-            cache_few_kernels()
         if not opt.get("interactive_mode"):
             keep_freed_memory()
         self.training_text = read_task(opt, "train") if is_trainer else None

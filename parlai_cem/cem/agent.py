@@ -30,7 +30,7 @@ from parlai_cem.cem.model import (
 from parlai_cem.cem.word_states import WordStateCache
 from parlai_cem.commonsense.source import AFFECTIVE_RELATION, COGNITIVE_RELATIONS
 from parlai_cem.errors import InputError
-from parlai_cem.hardware import mixed_precision
+from parlai_cem.hardware import cache_few_kernels, mixed_precision
 from parlai_cem.losses import LossWeights
 from parlai_cem.sentence_encoder import WIDTH, sentence_encoder, word_vectors
 from parlai_cem.turns import Prediction, Turn
@@ -93,6 +93,8 @@ class CemAgent(ListenerAgent):
         return dictionary
 
     def build_model(self) -> CemModel:
+        if self.opt["pretrained_context"] and self.training_text is not None:
+            cache_few_kernels()  # A little slower, but it makes room for the word states.
         model = CemModel(options.model_config(self.opt, len(self.dict), len(self.emotions)))
         if len(self.dict) > len(self.saved.get("words", ())) and self.training_text is not None:
             self._initialise_words(model)
