@@ -93,8 +93,8 @@ class CemAgent(ListenerAgent):
         return dictionary
 
     def build_model(self) -> CemModel:
-        if self.opt["pretrained_context"] and self.training_text is not None:
-            cache_few_kernels()  # A little slower, but it makes room for the word states.
+        if self.training_text is not None:
+            cache_few_kernels()  # A little slower, but a long run then stays under 3 GB.
         model = CemModel(options.model_config(self.opt, len(self.dict), len(self.emotions)))
         if len(self.dict) > len(self.saved.get("words", ())) and self.training_text is not None:
             self._initialise_words(model)

@@ -1,5 +1,6 @@
 """ParlAI's training loop, changed so that a kill at any moment loses nothing but the last few steps."""
 
+import gc
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -121,10 +122,12 @@ class SafeLoop(TrainLoop):
         elif is_primary_worker():
             state = {name: getattr(self, name) for name in _STATE}
             run = {**state, "options": self._options, "epochs": self._total_epochs, "seconds": self.train_time.time()}
+            return_freed_memory()  # Saving needs room for two copies of the file.
             self.agent.save(self.opt["model_file"] + (suffix or ""), run)
         return_freed_memory()
 
     def _run_eval(self, *args: Any, **kwargs: Any) -> Any:
+        gc.collect()  # By the final scoring, the trained agent is held only by its worlds' reference cycles.
         return_freed_memory()
         report = super()._run_eval(*args, **kwargs)
         metric = self.opt["validation_metric"]
