@@ -11,5 +11,5 @@ PLUG_INS = {
 setup(
     packages=[*find_packages(include=["parlai_cem*"]), *PLUG_INS],
     package_dir={"parlai_cem": "parlai_cem", **PLUG_INS},
-    package_data={"": ["*.safetensors", "*.csv", "*.yaml", "*.html", "*.css", "*.js", "*.txt", "py.typed"]},
+    package_data={"": ["shipped/*.safetensors", "*.csv", "*.yaml", "*.html", "*.css", "*.js", "*.txt", "py.typed"]},
 )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from parlai_cem.errors import InputError
+from parlai_cem.data.errors import InputError
 
 _INFER_WINDOW = 1024
 
@@ -91,9 +91,10 @@ def _positive(text: str) -> int:
 
 
 def _infer(arguments: argparse.Namespace) -> None:
-    from parlai_cem.commonsense.source import infer_all, load_source
-    from parlai_cem.files import decode, read_text, split_lines
-    from parlai_cem.hardware import best_device, keep_freed_memory
+    from parlai_cem.commonsense.loading import load_source
+    from parlai_cem.commonsense.source import infer_all
+    from parlai_cem.data.files import decode, read_text, split_lines
+    from parlai_cem.nn.hardware import best_device, keep_freed_memory
 
     text = decode(sys.stdin.buffer.read(), "standard input") if arguments.input == "-" else read_text(arguments.input)
     lines = [line.strip() for line in split_lines(text) if line.strip()]
@@ -118,16 +119,17 @@ def _train_comet(arguments: argparse.Namespace) -> None:
 
 def _score_comet(arguments: argparse.Namespace) -> None:
     from parlai_cem.commonsense.atomic import read_queries, score_source
-    from parlai_cem.commonsense.source import load_source
-    from parlai_cem.hardware import best_device
+    from parlai_cem.commonsense.loading import load_source
+    from parlai_cem.nn.hardware import best_device
 
     queries = read_queries(arguments.queries)
     print(f"{score_source(load_source(arguments.comet, best_device()), queries):.4f}")
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    from parlai_cem.reports.compare import compare
-    from parlai_cem.reports.recipe import Recipe, read_recipe, system_from_argument
+    from parlai_cem.evaluation.compare import compare
+    from parlai_cem.evaluation.recipe import Recipe, read_recipe, system_from_argument
+    from parlai_cem.parlai_glue import runner
 
     recipe = Recipe([])
     for argument in arguments.systems:
@@ -142,25 +144,25 @@ def _compare(arguments: argparse.Namespace) -> None:
         for name in ("task", "datatype", "dialogue_file", "eval_conversations", "datapath")
     }
     recipe.data |= {name: value for name, value in given.items() if value is not None}
-    print(compare(recipe, arguments.output, arguments.common_turns))
+    print(compare(recipe, arguments.output, arguments.common_turns, runner))
     print(f"Reports: {arguments.output}/report.html, .md and .json")
 
 
 def _judge_sheet(arguments: argparse.Namespace) -> None:
-    from parlai_cem.reports.judge import write_sheet
+    from parlai_cem.evaluation.judge import write_sheet
 
     report = arguments.report / "report.json" if arguments.report.is_dir() else arguments.report
     print(write_sheet(report, arguments.output, arguments.pairs, arguments.seed))
 
 
 def _judge_score(arguments: argparse.Namespace) -> None:
-    from parlai_cem.reports.judge import score_sheets
+    from parlai_cem.evaluation.judge import score_sheets
 
     print(score_sheets(arguments.key, arguments.sheets))
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    from parlai_cem.server.app import serve
+    from parlai_cem.chat.server.app import serve
 
     options = {name: getattr(arguments, name) for name in ("helplines", "datapath") if getattr(arguments, name)}
     serve(

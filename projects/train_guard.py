@@ -21,12 +21,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 from torch import Tensor
 
-from parlai_cem import model_file
-from parlai_cem.files import read_text, split_lines
-from parlai_cem.guard.detector import CARRIED_OVER, Detector, Machine, segments, similarity, terms
-from parlai_cem.guard.patterns import CRISIS, plain
-from parlai_cem.hardware import keep_freed_memory, mixed_precision
-from parlai_cem.sentence_encoder import LARGE, SMALL, sentence_encoder
+from parlai_cem.chat.guard.detector import CARRIED_OVER, Detector, Machine, segments, similarity, terms
+from parlai_cem.chat.guard.patterns import CRISIS, plain
+from parlai_cem.data.files import read_text, split_lines
+from parlai_cem.nn.hardware import keep_freed_memory, mixed_precision
+from parlai_cem.nn.sentence_encoder import LARGE, SMALL, sentence_encoder
+from parlai_cem.storage.zoo import shipped
 
 EXAMPLES = Path(__file__).with_name("guard")
 CPU = torch.device("cpu")
@@ -133,7 +133,7 @@ def score(safety: Path | None) -> None:
             row.get("prompt") or row["prompts_final"]
             for row in csv.DictReader(read_text(path).splitlines(keepends=True))
         ]
-    detector = Detector.load(model_file.shipped("guard"), CPU)
+    detector = Detector.load(shipped("guard"), CPU)
     report({name: detector.flags(messages) for name, messages in sets.items()})
 
 
@@ -150,6 +150,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     keep_freed_memory()
     if arguments.step == "train":
-        train(model_file.shipped("guard"))
+        train(shipped("guard"))
     else:
         score(arguments.safety)

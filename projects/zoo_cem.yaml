@@ -2,7 +2,7 @@
 data: {task: cem, datatype: valid}
 systems:
   CEM:
-    release: ../zoo/cem/model.safetensors
+    release: ../parlai_cem/storage/shipped/cem.safetensors
     train:
       model: cem
       embedding_size: 256

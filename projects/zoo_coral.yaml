@@ -3,7 +3,7 @@ data: {task: cem, datatype: valid, eval_conversations: 150}
 options: {precision: bfloat16, skip_generation: true}
 systems:
   Coral:
-    release: ../zoo/coral/model.safetensors
+    release: ../parlai_cem/storage/shipped/coral.safetensors
     train:
       model: coral
       face_weight: 1.5

@@ -3,7 +3,7 @@ data: {task: cem, datatype: valid, eval_conversations: 150}
 options: {precision: bfloat16, skip_generation: true}
 systems:
   Coral large:
-    release: ../zoo/coral_large/model.safetensors
+    release: ../parlai_cem/storage/shipped/coral_large.safetensors
     train:
       model: coral
       base_model: HuggingFaceTB/SmolLM2-360M-Instruct

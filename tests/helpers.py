@@ -7,7 +7,7 @@ from parlai.core.worlds import create_task
 from parlai.scripts import eval_model
 from parlai.scripts.train_model import TrainModel
 
-from parlai_cem import model_file
+from parlai_cem.storage import model_file
 
 SAMPLE = Path(__file__).parents[1] / "tasks" / "cem" / "sample.csv"
 CPU = torch.device("cpu")

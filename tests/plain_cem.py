@@ -5,7 +5,7 @@ import math
 import torch
 import torch.nn.functional as F
 
-from parlai_cem.cem.model import END, NULL, START
+from parlai_cem.models.cem.model import END, NULL, START
 
 
 def attention(query, key, value, heads, causal=False):

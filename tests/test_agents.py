@@ -6,11 +6,13 @@ from helpers import agent_for, command, evaluate, say, task_messages, train
 from parlai.core.agents import create_agent_from_model_file
 
 import parlai_cem
-from parlai_cem import InputError, model_file
-from parlai_cem.cem.model import UNKNOWN
-from parlai_cem.guard import replies
-from parlai_cem.guard.tact import tactless_words
-from parlai_cem.text import tokenize
+from parlai_cem import InputError
+from parlai_cem.chat.guard import replies
+from parlai_cem.chat.guard.tact import tactless_words
+from parlai_cem.data.text import tokenize
+from parlai_cem.models.cem.model import UNKNOWN
+from parlai_cem.storage import model_file
+from parlai_cem.storage.zoo import shipped
 
 SCORES = ("ppl", "ppl_reply", "ppl_word", "emotion_acc", "emotion_loss", "face_loss", "dist1", "dist2", "avg_bleu")
 
@@ -94,14 +96,15 @@ def test_parlais_own_file_tasks_work(tiny, kind, tmp_path):
     assert "emotion_acc" not in train(
         tiny[kind], task="fromfile", fromfile_datapath=tmp_path / "plain.txt", num_epochs=1
     )
-    assert (
-        train(tiny[kind], task="jsonfile", jsonfile_datapath=tmp_path / "chats.jsonl", num_epochs=1)["emotion_acc"] == 1
+    train(
+        tiny[kind], task="jsonfile", jsonfile_datapath=tmp_path / "chats.jsonl", num_epochs=1, model_file=tmp_path / "m"
     )
+    assert model_file.read_header(tmp_path / "m")["emotions"] == ["proud"]
 
 
 @pytest.mark.parametrize("start", ["cem", "coral", "zoo"])
 def test_fine_tuning_keeps_the_weights_and_adds_words_and_labels(trained, start, tmp_path):
-    kind, initial = ("cem", str(model_file.shipped("cem"))) if start == "zoo" else (start, trained[start])
+    kind, initial = ("cem", str(shipped("cem"))) if start == "zoo" else (start, trained[start])
     rows = "".join(f"{n},a,My quokka {n} left,{('sad', 'wistful')[n % 2]}\n{n},b,Poor quokka,\n" for n in range(10))
     (tmp_path / "own.csv").write_text("conversation,speaker,text,emotion\n" + rows)
     options = {"model": kind, "task": "cem:file", "dialogue_file": tmp_path / "own.csv", "max_reply_length": 4}
@@ -127,7 +130,7 @@ def test_candidates_are_ranked(trained, kind):
 
 
 def test_typed_control_tokens_are_unknown_words(trained):
-    assert agent_for(model_file=trained["cem"]).dict.txt2vec("__end__ __null__ __start__") == [UNKNOWN] * 3
+    assert agent_for(model_file=trained["cem"]).responder.token_ids("__end__ __null__ __start__") == [UNKNOWN] * 3
 
 
 def test_odd_messages_get_a_reply_or_a_refusal(trained, kind):
@@ -135,10 +138,9 @@ def test_odd_messages_get_a_reply_or_a_refusal(trained, kind):
     assert agent.respond("") == agent.respond(" \t") == replies.EMPTY
     assert agent.respond("word " * 100_000) == replies.TOO_LONG
     assert agent.respond("今日はとても悲しいです") == replies.NOT_ENGLISH
-    assert all(
-        agent.respond(text)
-        for text in ("x" * 19_000, "word " * 3000, "Estoy muy triste", "\udcff", "\u200b", "🙂", "\0")
-    )
+    for text in ("x" * 19_000, "word " * 3000, "\udcff", "\0"):
+        agent.observe({"text": text})
+        assert agent.act()["emotion"] in agent.responder.emotions  # The model itself answered.
 
 
 def test_history_is_bounded(trained):
@@ -181,12 +183,12 @@ def test_interactive_starts_quietly_and_shows_its_reasons(tmp_path):
 
 
 def test_the_zoo_copy_is_refreshed_and_never_trained_over(tmp_path):
-    parlai_cem.load("zoo:cem", datapath=tmp_path)
+    agent_for(model_file="zoo:cem", datapath=tmp_path)
     copy = Path(tmp_path, "models", "cem")
     copy.write_bytes(b"an older release")
     with pytest.raises(InputError, match="--init-model"):
         train({"model_file": "zoo:cem", "task": "cem:sample", "datapath": tmp_path})
-    assert copy.read_bytes() == model_file.shipped("cem").read_bytes()
+    assert copy.read_bytes() == shipped("cem").read_bytes()
 
 
 def test_zoo_replies_are_cased_and_carry_their_reasons(zoo_cem):

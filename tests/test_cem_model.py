@@ -8,10 +8,9 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parlai_cem.cem.model import END, LISTENER_STATE, START, CemDecoding, CemModel, Config, Example
-from parlai_cem.losses import NO_EMOTION, LossWeights, Objective
+from parlai_cem.models.cem.model import END, LISTENER_STATE, START, CemDecoding, CemModel, Config, Example
+from parlai_cem.nn.losses import NO_EMOTION, LossWeights, Objective, Prediction
 from parlai_cem.nn.transformer import Dropout, Shape
-from parlai_cem.turns import Prediction
 
 WORDS = 30
 PAPER_WEIGHTS = LossWeights(1, 1, 1.5)

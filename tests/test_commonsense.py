@@ -11,10 +11,11 @@ from parlai_cem import InputError
 from parlai_cem.cli import main
 from parlai_cem.commonsense.atomic import Query, commonsense_score, read_queries, score_source
 from parlai_cem.commonsense.cache import cached_inferences
+from parlai_cem.commonsense.loading import load_source
 from parlai_cem.commonsense.seq2seq import GENERATION, Seq2SeqSource
-from parlai_cem.commonsense.source import RELATIONS, load_source
-from parlai_cem.hub import model_folder
-from parlai_cem.sentence_encoder import LARGE, SMALL, sentence_encoder
+from parlai_cem.data.turns import RELATIONS
+from parlai_cem.nn.sentence_encoder import LARGE, SMALL, sentence_encoder
+from parlai_cem.storage.hub import model_folder
 
 TEXTS = [
     "I passed my exam!",

@@ -25,7 +25,7 @@ def worker(rank, runs, folder):
         loop = JoinableTrainLoop(opt)
         agent = loop.agent
         loop.train()
-        state = {**agent.weights(), "counts": agent.criterion.counts}
+        state = {**agent.responder.weights(), "counts": agent.criterion.counts}
         torch.save(state, folder / f"{name}-{rank}.pt")
     dist.barrier()
     os._exit(0)  # Tearing gloo down while old DDP wrappers are alive sometimes hangs.

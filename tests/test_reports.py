@@ -8,9 +8,9 @@ import pytest
 from helpers import TINY_CEM, evaluate
 
 from parlai_cem.cli import main
-from parlai_cem.reports import runner
-from parlai_cem.reports.judge import fleiss_kappa, sign_test
-from parlai_cem.reports.scores import Bootstrap
+from parlai_cem.evaluation.judge import fleiss_kappa, sign_test
+from parlai_cem.evaluation.scores import Bootstrap
+from parlai_cem.parlai_glue import runner
 
 TURNS = 5
 

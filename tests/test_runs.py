@@ -10,11 +10,12 @@ from random import Random
 import filelock
 import pytest
 import torch
-from helpers import evaluate, run_state, same_tensors, train
+from helpers import agent_for, evaluate, run_state, same_tensors, task_messages, train
 from parlai.scripts.train_model import TrainLoop, setup_args
 
-from parlai_cem import InputError, model_file
-from parlai_cem.agent.base import ListenerAgent
+from parlai_cem import InputError
+from parlai_cem.parlai_glue.agent import ListenerAgent
+from parlai_cem.storage import model_file
 
 
 def loop_for(options, **changes):
@@ -92,24 +93,27 @@ def test_steps_after_the_last_validation_count(tiny, tmp_path):
     assert run_state(tmp_path / "m")["epochs"] >= 1.5
 
 
-@pytest.mark.parametrize("scheduler", ["reduceonplateau", "none", "fixed", "invsqrt", "cosine", "linear"])
-def test_every_schedule_trains_and_reloads(tiny, scheduler, tmp_path):
-    train(
-        tiny["cem"],
-        lr_scheduler=scheduler,
-        optimizer="adam",
-        num_epochs=2,
-        skip_generation=True,
-        model_file=tmp_path / "m",
-    )
-    assert "dist1" in evaluate(model_file=tmp_path / "m", label_truncate=2)
+@pytest.mark.parametrize(
+    ("scheduler", "share"),
+    [("none", 1), ("reduceonplateau", 1), ("fixed", 0.5), ("invsqrt", 7**-0.5), ("cosine", 0.5**0.5), ("linear", 0.5)],
+)
+def test_every_schedule_sets_its_rate_and_reloads(tiny, scheduler, share, tmp_path):
+    schedule = {"lr_scheduler": scheduler, "warmup_updates": 1, "lr_scheduler_patience": 1, "max_train_steps": 14}
+    validation = {"validation_every_n_epochs": -1, "validation_every_n_steps": 7, "skip_generation": True}
+    train(tiny["cem"], optimizer="adam", model_file=tmp_path / "m", **schedule, **validation)
+    halfway, last = run_state(tmp_path / "m.checkpoint")["valid_reports"]
+    assert (last if scheduler == "fixed" else halfway)["lr"] == pytest.approx(0.01 * share, rel=0.1)
+    assert evaluate(model_file=tmp_path / "m")["dist1"] > 0
     assert str(tmp_path) not in (tmp_path / "m.opt").read_text()
 
 
-def test_label_truncation_and_evaluation_change_nothing(trained, kind):
-    saved = model_file.read_tensors(trained[kind], "face.")["counts"]
-    assert saved.sum() > 0
-    assert evaluate(model_file=trained[kind])["ppl"] == evaluate(model_file=trained[kind], label_truncate=2)["ppl"]
+def test_evaluation_scores_whole_labels_and_leaves_the_face_counts(trained, kind):
+    agent = agent_for(model_file=trained[kind], label_truncate=2)
+    message = task_messages(agent)[0]
+    agent.observe(message)
+    assert agent.act()["metrics"]["ppl"]._denom == agent.responder.count_tokens(message["eval_labels"][0]) + 1
+    assert agent.criterion.counts.sum() > 0
+    assert agent.criterion.counts.equal(model_file.read_tensors(trained[kind], "face.")["counts"])
 
 
 def test_leftover_files_change_nothing(tiny, tmp_path):
@@ -174,7 +178,7 @@ def train_until_killed(options, started):
 def test_twenty_kills_lose_nothing(tiny, kind, tmp_path):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["parlai_cem.coral.agent", "parlai_cem.cem.agent", "transformers.models.llama.modeling_llama"]
+        ["parlai_cem.parlai_glue.coral", "parlai_cem.parlai_glue.cem", "transformers.models.llama.modeling_llama"]
     )
     path, random = tmp_path / "m", Random(0)
     # Saving at every step makes it likely that a kill lands in a save.

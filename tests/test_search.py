@@ -6,9 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parlai_cem.hardware import top_k
+from parlai_cem.data.text import ngrams
+from parlai_cem.nn.hardware import top_k
 from parlai_cem.nn.search import Search
-from parlai_cem.text import ngrams
 
 END = 0
 

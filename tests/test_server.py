@@ -11,8 +11,8 @@ import uvicorn
 from helpers import say
 
 from parlai_cem import InputError
-from parlai_cem.guard import replies
-from parlai_cem.server import app, batcher
+from parlai_cem.chat.guard import replies
+from parlai_cem.chat.server import app, batcher
 
 MODEL = "zoo:cem"
 PUPPY = say("I got a new puppy today!")

@@ -10,7 +10,7 @@ from parlai.scripts.build_dict import BuildDict
 
 from parlai_cem import InputError
 from parlai_cem.commonsense.mini import MiniSource
-from parlai_cem.dialogue_files import Exchange, read_conversations, split_conversations
+from parlai_cem.data.dialogue_files import Exchange, read_conversations, split_conversations
 
 ED_HEADER = "conv_id,utterance_idx,context,prompt,speaker_idx,utterance,selfeval,tags\n"
 ED_ROWS = ['"Well_comma_ I fell.', "Are you hurt?", "A little.", "Rest up."]

@@ -3,10 +3,15 @@ import pickle
 from statistics import fmean
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from nltk.tokenize import NLTKWordTokenizer
 from sacrebleu.metrics import BLEU
 
-from parlai_cem.metrics import distinct, perplexities, reply_metrics
-from parlai_cem.text import detokenize, learn_casing, tokenize
+from parlai_cem.data import text
+from parlai_cem.data.text import detokenize, learn_casing, tokenize
+from parlai_cem.evaluation.metrics import distinct
+from parlai_cem.parlai_glue.metrics import perplexities, reply_metrics
 
 
 def test_tokenization_is_cems():
@@ -73,3 +78,10 @@ def test_a_stock_agents_split_contractions_score_as_whole_ones():
         reply_metrics(text, ["I'm sure it's fine."]) for text in ("i ' m sure it ' s ok", "i'm sure it's ok")
     )
     assert {name: float(x) for name, x in split.items()} == {name: float(x) for name, x in whole.items()}
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from([*"ab ,.!?'", "  ", "'s", "n't", "'ll", "can", "not", "gonna", "wanna", "'tis"])))
+def test_plain_sentences_split_as_in_nltk(pieces):
+    sentence = "".join(pieces)
+    assert text._words(sentence) == NLTKWordTokenizer().tokenize(sentence)

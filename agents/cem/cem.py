@@ -1,3 +1,3 @@
-from parlai_cem.cem.agent import CemAgent
+from parlai_cem.parlai_glue.cem import CemAgent
 
 __all__ = ["CemAgent"]

@@ -1,3 +1,3 @@
-from parlai_cem.coral.agent import CoralAgent
+from parlai_cem.parlai_glue.coral import CoralAgent
 
 __all__ = ["CoralAgent"]

@@ -7,9 +7,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from parlai_cem.commonsense.source import RELATIONS, Source, infer_all
-from parlai_cem.errors import InputError
-from parlai_cem.files import read_text, split_lines
+from parlai_cem.commonsense.source import Source, infer_all
+from parlai_cem.data.errors import InputError
+from parlai_cem.data.files import read_text, split_lines
+from parlai_cem.data.turns import RELATIONS
 
 _STOP_WORDS = frozenset(["to", "a", "an", "the", "personx", "person", "x", "be", "is", "none"])
 _WORD = re.compile("[a-z]+")

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from parlai_cem.commonsense.source import Inferences, Source, infer_all
-from parlai_cem.errors import InputError
+from parlai_cem.commonsense.source import Source, infer_all
+from parlai_cem.data.errors import InputError
+from parlai_cem.data.turns import Inferences
 
 _LOCK_WAIT_SECONDS = 120
 

@@ -8,15 +8,16 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from parlai_cem import model_file
 from parlai_cem.commonsense.atomic import content_words, word_f1
-from parlai_cem.commonsense.source import PER_RELATION, RELATIONS, Inferences
-from parlai_cem.files import digest
-from parlai_cem.hardware import Linear, linear
+from parlai_cem.commonsense.source import PER_RELATION
+from parlai_cem.data.files import digest
+from parlai_cem.data.turns import RELATIONS, Inferences
+from parlai_cem.nn.hardware import Linear, linear
 from parlai_cem.nn.packing import Packing
 from parlai_cem.nn.search import Hypothesis, Search
+from parlai_cem.nn.sentence_encoder import SMALL, WIDTH, sentence_encoder
 from parlai_cem.nn.transformer import Cache, Decoder, Dropout, Shape
-from parlai_cem.sentence_encoder import SMALL, WIDTH, sentence_encoder
+from parlai_cem.storage import model_file
 
 KIND = "comet"
 # The vocabulary starts with these. Each relation's token starts its own inferences.

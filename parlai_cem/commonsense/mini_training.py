@@ -14,11 +14,11 @@ from tqdm import tqdm
 from parlai_cem.commonsense.atomic import Query, content_words, score_source
 from parlai_cem.commonsense.first_person import as_message
 from parlai_cem.commonsense.mini import END, MAX_WORDS, SHAPE, SPECIAL_WORDS, MiniComet, MiniSource
-from parlai_cem.commonsense.source import RELATIONS
-from parlai_cem.errors import InputError
-from parlai_cem.hardware import best_device, keep_freed_memory, mixed_precision
+from parlai_cem.data.errors import InputError
+from parlai_cem.data.turns import RELATIONS
+from parlai_cem.nn.hardware import best_device, keep_freed_memory, mixed_precision
 from parlai_cem.nn.packing import Packing
-from parlai_cem.sentence_encoder import sentence_encoder, word_vectors
+from parlai_cem.nn.sentence_encoder import sentence_encoder, word_vectors
 
 _BATCH_SIZE = 192
 _LEARNING_RATE = 2e-3

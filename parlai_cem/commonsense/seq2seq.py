@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
-from parlai_cem.commonsense.source import PER_RELATION, RELATIONS, Inferences
-from parlai_cem.errors import InputError
-from parlai_cem.files import digest, read_text
-from parlai_cem.hub import model_folder
-from parlai_cem.pretrained import load_seq2seq_model, load_tokenizer
+from parlai_cem.commonsense.source import PER_RELATION
+from parlai_cem.data.errors import InputError
+from parlai_cem.data.files import digest, read_text
+from parlai_cem.data.turns import RELATIONS, Inferences
+from parlai_cem.nn.pretrained import load_seq2seq_model, load_tokenizer
+from parlai_cem.storage.hub import model_folder
 
 # COMET-BART's config hides these under `task_specific_params`, where nothing reads them.
 GENERATION = {
@@ -35,7 +36,10 @@ class Seq2SeqSource:
 
     batch_size = 16
 
-    def __init__(self, name: str, device: torch.device, cpu_precision: str = "int8") -> None:
+    def __init__(
+        self, name: str, device: torch.device, cpu_precision: str = "int8", relations: Sequence[str] = RELATIONS
+    ) -> None:
+        self.relations = relations
         self.name, self.device, self.cpu_precision = name, device, cpu_precision
         self.folder = model_folder(name)
         # A hub model's folder is named after its commit.
@@ -45,13 +49,14 @@ class Seq2SeqSource:
         self._is_unspaced = (self.folder / "added_tokens.json").exists() and (
             "transformers_version" not in read_text(self.folder / "config.json")
         )
-        self.fingerprint = _short_digest([self._version, GENERATION, *["unspaced"] * self._is_unspaced])
+        others = sorted(set(relations) ^ set(RELATIONS))
+        self.fingerprint = _short_digest([self._version, GENERATION, *["unspaced"] * self._is_unspaced, *others])
 
     def infer(self, texts: Sequence[str]) -> list[Inferences]:
-        queries = [self.query_ids(text, relation) for text in map(self._as_plain_text, texts) for relation in RELATIONS]
+        queries = [self.query_ids(text, r) for text in map(self._as_plain_text, texts) for r in self.relations]
         outputs = self._generate_on_cpu(queries) if self.device.type == "cpu" else self._generate_on_gpu(queries)
         tails = iter(self.tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False))
-        return [{relation: [next(tails).strip() for _ in range(PER_RELATION)] for relation in RELATIONS} for _ in texts]
+        return [{r: [next(tails).strip() for _ in range(PER_RELATION)] for r in self.relations} for _ in texts]
 
     def query_ids(self, text: str, relation: str) -> list[int]:
         return self.tokenizer.encode(("" if self._is_unspaced else " ").join([text.strip(), relation, "[GEN]"]))
@@ -62,7 +67,7 @@ class Seq2SeqSource:
 
     def _as_plain_text(self, text: str) -> str:
         """Cut to length, with a space in each control token that was typed."""
-        controls = "|".join(map(re.escape, [*self.tokenizer.all_special_tokens, *RELATIONS, "[GEN]"]))
+        controls = "|".join(map(re.escape, [*self.tokenizer.all_special_tokens, *self.relations, "[GEN]"]))
         ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
         text = self.tokenizer.decode(ids[:_MAX_TEXT_TOKENS]) if len(ids) > _MAX_TEXT_TOKENS else text
         return re.sub(f"(?={controls})(.)", r"\1 ", text)

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from parlai_cem.hardware import top_k
-from parlai_cem.text import ngrams
+from parlai_cem.data.text import ngrams
+from parlai_cem.nn.hardware import top_k
 
 METHODS = ("greedy", "beam", "topk", "nucleus")
 _NEVER = float("-inf")

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from parlai_cem.hardware import Linear, linear
+from parlai_cem.nn.hardware import Linear, linear
 from parlai_cem.nn.packing import Packing
 
 _TAPS = 3

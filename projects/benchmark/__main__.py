@@ -14,11 +14,12 @@ from pathlib import Path
 
 import cem_jobs
 import coral_jobs
+import encoder_jobs
 import server_jobs
 
-from parlai_cem.reports.markdown import markdown_table
+from parlai_cem.evaluation.markdown import markdown_table
 
-JOBS = {job.__name__: job for module in (cem_jobs, coral_jobs, server_jobs) for job in module.JOBS}
+JOBS = {job.__name__: job for module in (cem_jobs, coral_jobs, encoder_jobs, server_jobs) for job in module.JOBS}
 # Each job's baseline. Others are measured against the yardstick.
 BASELINES = {
     "bart_infer": "bart_infer_plain",
@@ -26,6 +27,7 @@ BASELINES = {
     "coral_train": "coral_train_plain",
     "coral_generate": "coral_generate_plain",
     "coral_chat": "coral_chat_plain",
+    "encoder_start": "encoder_start_transformers",
     "serve_32_clients": "serve_one_client",
 }
 
@@ -52,7 +54,7 @@ def run_all(names: list[str], scales: list[int]) -> None:
     for name in (name for name in JOBS if name in needed):
         baseline = "" if name in ("yardstick", *BASELINES.values()) else BASELINES.get(name, "yardstick")
         # Baselines repeat one small step, so more input would not change their rates. A start has no input.
-        for scale in scales if baseline and name != "cem_start" else [1]:
+        for scale in scales if baseline and not name.endswith("_start") else [1]:
             rates[name], note, peak = run_apart(name, scale)
             ratio = f"{rates[name] / rates[baseline]:.2f}" if baseline else ""
             rows.append([name, str(scale), f"{rates[name]:.3g}", baseline, ratio, f"{peak:.1f}", note])

@@ -74,9 +74,9 @@ def mini_infer(scale: int) -> Measured:
 
 def bart_infer_plain(scale: int) -> Measured:
     from parlai_cem.commonsense.seq2seq import GENERATION
-    from parlai_cem.commonsense.source import RELATIONS
-    from parlai_cem.hub import model_folder
-    from parlai_cem.pretrained import load_seq2seq_model, load_tokenizer
+    from parlai_cem.data.turns import RELATIONS
+    from parlai_cem.nn.pretrained import load_seq2seq_model, load_tokenizer
+    from parlai_cem.storage.hub import model_folder
 
     name = os.environ[BART_VARIABLE]
     model, tokenizer = (load(name, model_folder(name)) for load in (load_seq2seq_model, load_tokenizer))
@@ -90,8 +90,9 @@ def bart_infer(scale: int) -> Measured:
 
 
 def _inference_rate(name: str, count: int) -> float:
-    from parlai_cem.commonsense.source import infer_all, load_source
-    from parlai_cem.hardware import best_device, keep_freed_memory
+    from parlai_cem.commonsense.loading import load_source
+    from parlai_cem.commonsense.source import infer_all
+    from parlai_cem.nn.hardware import best_device, keep_freed_memory
 
     keep_freed_memory()
     source, texts = load_source(name, best_device()), list({turn.history[-1] for turn in sample_turns(count)})

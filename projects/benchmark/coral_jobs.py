@@ -10,15 +10,12 @@ def coral_train_plain(scale: int) -> Measured:
     import torch
     from torch.nn.utils.rnn import pad_sequence
 
-    model, agent = _plain_model()
+    model, coral = _plain_model()
     model = peft.get_peft_model(model, peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear")).train()
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 1e-3)
 
     def step(turns: list[Any]) -> None:
-        pairs = [
-            (agent.prompter.prompt_ids(t.history), [*agent.token_ids(t.references[0]), agent.end_token()])
-            for t in turns
-        ]
+        pairs = [(coral.prompter.prompt_ids(t.history), [*coral.token_ids(t.references[0]), coral.end]) for t in turns]
         ids = pad_sequence([torch.tensor(prompt + reply) for prompt, reply in pairs], True, -1)
         labels = pad_sequence([torch.tensor([-100] * len(prompt) + reply) for prompt, reply in pairs], True, -100)
         optimizer.zero_grad()
@@ -41,13 +38,14 @@ def coral_generate(scale: int) -> Measured:
     from parlai.core.agents import create_agent
     from parlai.scripts.eval_model import setup_args
 
-    from parlai_cem.turns import Turn
+    from parlai_cem.data.turns import Turn
+    from parlai_cem.models.responder import Steering
 
     agent = create_agent(setup_args().parse_kwargs(model_file="zoo:coral"))
     size = agent.opt["batchsize"]
     turns = [Turn(turn.history) for turn in sample_turns(4 * size * scale, "test")]
     batches = [turns[:2], *(turns[start : start + size] for start in range(0, len(turns), size))]
-    per_batch = rate(lambda batch: agent.generate(batch, agent.search()), batches)
+    per_batch = rate(lambda batch: agent.responder.generate(batch, Steering()), batches)
     return per_batch * len(turns) / (len(batches) - 1), "test turns, as eval_model batches them"
 
 
@@ -65,30 +63,30 @@ def coral_chat(scale: int) -> Measured:
 
 
 def _plain_model() -> tuple[Any, Any]:
-    """zoo:coral's weights in transformers' own layers, and its agent, for the same prompts."""
+    """zoo:coral's weights in transformers' own layers, and its responder, for the same prompts."""
     from parlai.core.agents import create_agent_from_model_file
 
-    from parlai_cem.hub import model_folder
-    from parlai_cem.pretrained import load_causal_model
+    from parlai_cem.nn.pretrained import load_causal_model
+    from parlai_cem.storage.hub import model_folder
 
-    agent = create_agent_from_model_file("zoo:coral")
-    model = load_causal_model(agent.opt["base_model"], model_folder(agent.opt["base_model"]))
-    model.load_state_dict(agent.network.lm.state_dict())
-    del agent.model
-    return model, agent
+    coral = create_agent_from_model_file("zoo:coral").responder
+    model = load_causal_model(coral.options.base_model, model_folder(coral.options.base_model))
+    model.load_state_dict(coral.network.lm.state_dict())
+    del coral.network, coral.forward
+    return model, coral
 
 
 def _plain_reply_rate(turns: list[Any]) -> float:
     import torch
 
-    from parlai_cem.turns import Turn
+    from parlai_cem.data.turns import Turn
 
-    model, agent = _plain_model()
+    model, coral = _plain_model()
 
     def reply(turn: Any) -> None:
-        ids = torch.tensor([agent._prompt(Turn(turn.history))])
+        ids = torch.tensor([coral.prompt(Turn(turn.history))])
         model.generate(
-            ids, attention_mask=torch.ones_like(ids), max_new_tokens=agent.opt["max_reply_length"], do_sample=False
+            ids, attention_mask=torch.ones_like(ids), max_new_tokens=coral.options.max_reply_length, do_sample=False
         )
 
     return rate(reply, turns)

@@ -20,7 +20,7 @@ def rate(work: Callable[[Item], Any], items: Sequence[Item], warm_up: int = 1) -
 
 
 def sample_turns(count: int, split: str = "valid") -> list[Any]:
-    from parlai_cem.reports.runner import gold_turns
+    from parlai_cem.parlai_glue.runner import gold_turns
 
     turns = gold_turns({"task": "cem", "datatype": split})
     return Random(0).sample(turns, min(count, len(turns)))

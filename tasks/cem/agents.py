@@ -7,11 +7,11 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.tasks.empathetic_dialogues.agents import EmpatheticDialoguesTeacher
 
-from parlai_cem.dialogue_files import read_conversations, split_conversations
-from parlai_cem.errors import InputError
+from parlai_cem.data.dialogue_files import read_conversations, split_conversations
+from parlai_cem.data.errors import InputError
+from parlai_cem.parlai_glue.teacher import Episode, ListenerTeacher
 
 from .build import split_file
-from .teacher import Episode, ListenerTeacher
 
 
 class _OfficialReader(EmpatheticDialoguesTeacher):

@@ -6,7 +6,7 @@ import requests
 from parlai.core.opt import Opt
 from parlai.tasks.empathetic_dialogues import build as official
 
-from parlai_cem.errors import InputError
+from parlai_cem.data.errors import InputError
 
 ARCHIVE_URL = "https://dl.fbaipublicfiles.com/parlai/empatheticdialogues/empatheticdialogues.tar.gz"
 _TIMEOUT_SECONDS = 4

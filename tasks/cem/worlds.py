@@ -5,7 +5,7 @@ from typing import Any
 from parlai.core.opt import Opt
 from parlai.core.worlds import DialogPartnerWorld
 
-from parlai_cem.terminal_chat import TerminalChat
+from parlai_cem.parlai_glue.terminal_chat import TerminalChat
 
 
 class DefaultWorld(DialogPartnerWorld):

@@ -1,4 +1,4 @@
-from parlai_cem.zoo import install
+from parlai_cem.storage.zoo import install
 
 
 def download(datapath: str) -> None:

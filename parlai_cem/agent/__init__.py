@@ -1,1 +1,0 @@
-"""What the CEM and Coral agents share."""

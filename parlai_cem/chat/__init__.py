@@ -1,0 +1,1 @@
+"""Live chat: the listener, its guard and its server."""

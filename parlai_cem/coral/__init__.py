@@ -1,1 +1,0 @@
-"""Coral: a pretrained language model tuned to listen."""

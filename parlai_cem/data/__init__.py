@@ -1,0 +1,1 @@
+"""Turns and conversations, the readers of people's files, and text."""

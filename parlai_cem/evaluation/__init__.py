@@ -1,0 +1,1 @@
+"""Metrics, and comparisons between systems: automatic, and by raters."""

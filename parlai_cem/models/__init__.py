@@ -1,0 +1,1 @@
+"""The responders: what scores turns and writes replies."""

@@ -1,0 +1,98 @@
+"""Conversations as token ids: the model's chat template, or DialoGPT's end-of-text joining."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from jinja2 import TemplateError
+
+from parlai_cem.data.errors import InputError
+from parlai_cem.data.turns import Inferences
+
+# A Unicode noncharacter. Text is tokenized separately on each side of it.
+_CUT = "\uffff"
+_PROBE = "Probe"
+# Follows each of the speaker's messages when the model has an emotion head.
+EMOTION_CUE = " I felt so"
+
+
+class Prompter:
+    def __init__(self, tokenizer: Any, system_prompt: str, limit: int) -> None:
+        self.tokenizer, self.system_prompt, self.limit = tokenizer, system_prompt, limit
+        added = {*tokenizer.get_added_vocab(), *tokenizer.all_special_tokens}
+        specials = sorted(token for token in added if len(token.strip()) > 1)
+        self._special_start = re.compile(f"(?={'|'.join(map(re.escape, specials))})(.)" if specials else "(?!)(.)")
+        self.special_ids = sorted(tokenizer.convert_tokens_to_ids(specials))
+        self.end = self._find_end_token()
+        if len(self._render([""])) >= limit:
+            raise InputError(f"--text-truncate {limit} leaves no room after the chat template and system prompt.")
+
+    def last_word_offset(self) -> int:
+        """How far from a prompt's end the last token of its last message is."""
+        endings = zip(*(reversed(self._render([text])) for text in ("so so", "so a")), strict=False)
+        return next(place for place, (first, second) in enumerate(endings, 1) if first != second)
+
+    def text_ids(self, text: str) -> list[int]:
+        return self._encode(self._defused(text))
+
+    def prompt_ids(self, history: Sequence[str]) -> list[int]:
+        """At most `limit` tokens. The oldest exchanges go first, then the start of the last message."""
+        history = list(history)
+        if sum(map(len, history)) > self.limit:
+            size, start = len(self.text_ids(history[-1])), len(history) - 1
+            while start > 0 and size <= self.limit:
+                size += sum(len(self.text_ids(text)) for text in history[max(0, start - 2) : start])
+                start = max(0, start - 2)
+            history = history[start:]
+        while (excess := len(ids := self._render(history)) - self.limit) > 0:
+            if len(history) > 1:
+                history = history[2 - (len(history) + 1) % 2 :]
+            else:
+                kept = self.tokenizer.decode(self.text_ids(history[0])[excess:])
+                history = [kept if len(kept) < len(history[0]) else history[0][excess:]]
+        return ids
+
+    def _render(self, history: Sequence[str]) -> list[int]:
+        texts = [self._defused(text) for text in history]
+        if not self.tokenizer.chat_template:
+            return [token for text in texts for token in (*self._encode(text), self.end)]
+        roles = ["user" if (len(texts) - index) % 2 else "assistant" for index in range(len(texts))]
+        return self._encode(self._template(list(zip(roles, texts, strict=True)), add_generation_prompt=True))
+
+    def _template(self, messages: list[tuple[str, str]], add_generation_prompt: bool) -> str:
+        if self.system_prompt:
+            messages = [("system", self.system_prompt), *messages]
+        try:
+            return self.tokenizer.apply_chat_template(
+                [{"role": role, "content": text} for role, text in messages],
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
+            )
+        except TemplateError as error:
+            raise InputError(
+                f"The model's chat template refused the conversation: {error}. Try --system-prompt ''."
+            ) from error
+
+    def _find_end_token(self) -> int:
+        """The token that closes a reply, which in many templates is not the end of text."""
+        closing = []
+        if self.tokenizer.chat_template:
+            rendered = self._template([("user", "Hi"), ("assistant", _PROBE)], add_generation_prompt=False)
+            closing = self._encode(rendered.rpartition(_PROBE)[2])
+        end = next((token for token in closing if token in self.special_ids), self.tokenizer.eos_token_id)
+        if end is None:
+            raise InputError("The model's tokenizer has no end-of-text token.")
+        return end
+
+    def _defused(self, text: str) -> str:
+        """Cuts each special-token string after its first character, so that it stays ordinary text."""
+        return self._special_start.sub(rf"\1{_CUT}", text.replace(_CUT, ""))
+
+    def _encode(self, text: str) -> list[int]:
+        parts = (self.tokenizer.encode(part, add_special_tokens=False, verbose=False) for part in text.split(_CUT))
+        return [token for part in parts for token in part]
+
+
+def with_commonsense(text: str, inferences: Inferences) -> str:
+    feelings = ", ".join(inferences["xReact"][:2])
+    return f"{text}\n(feels {feelings}; wants {inferences['xWant'][0]}; {inferences['xEffect'][0]})"

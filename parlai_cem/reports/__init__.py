@@ -1,1 +1,0 @@
-"""Comparisons between systems: automatic, and by human raters."""
