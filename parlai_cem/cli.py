@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(run=run)
         return subparser.add_argument
 
-    comet_help = "mini (default), bart, a file from train-comet, or a seq2seq hub id or folder"
+    comet_help = "mini (default), chat, bart, a file from train-comet, or a seq2seq hub id or folder"
     add = command("infer", _infer, "Write commonsense inferences as JSON Lines, for one utterance a line.")
     add("input", nargs="?", default="-", help="text file (default: standard input)")
     add("--comet", default="mini", help=comet_help)
@@ -52,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--comet", default="mini", help=comet_help)
 
     add = command("compare", _compare, "Score systems on one task, and write a table and reports.")
-    add("systems", nargs="+", help="a YAML recipe, and any [NAME=] zoo name, model file, agent or file of replies")
+    add("systems", nargs="+", help="a YAML recipe, and any [NAME=] zoo name, model file, agent, endpoint or replies")
     add("-t", "--task", help="default: cem")
     add("-dt", "--datatype", choices=["valid", "test"], help="default: valid")
     add("--dialogue-file", help="for -t cem:file")
@@ -73,6 +73,10 @@ def _parser() -> argparse.ArgumentParser:
     add = command("score", _judge_score, "Turn the raters' sheets into wins, losses, kappa and a sign test.", steps)
     add("key", type=Path, help="key.json, written with the sheet")
     add("sheets", nargs="+", type=Path, help="one filled-in CSV or .xlsx for each rater")
+
+    add = command("export", _export, "Write a merged model that llama.cpp or vLLM can serve.")
+    add("-mf", "--model-file", default="zoo:cem", help="default: %(default)s")
+    add("-o", "--output", type=Path, default=Path("exported"), help="folder (default: %(default)s)")
 
     add = command("serve", _serve, "Serve a chat page and an OpenAI-style API.")
     add("-mf", "--model-file", default="zoo:coral", help="default: %(default)s")
@@ -159,6 +163,12 @@ def _judge_score(arguments: argparse.Namespace) -> None:
     from parlai_cem.evaluation.judge import score_sheets
 
     print(score_sheets(arguments.key, arguments.sheets))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from parlai_cem.models.lm.export import export
+
+    print(export(arguments.model_file, arguments.output))
 
 
 def _serve(arguments: argparse.Namespace) -> None:

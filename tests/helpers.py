@@ -9,6 +9,7 @@ from parlai.scripts.train_model import TrainModel
 
 from parlai_cem.storage import model_file
 
+PROJECTS = Path(__file__).parents[1] / "projects"
 SAMPLE = Path(__file__).parents[1] / "tasks" / "cem" / "sample.csv"
 CPU = torch.device("cpu")
 TINY_CEM = {
@@ -69,6 +70,17 @@ def tiny_tokenizer(special_tokens):
     tokenizer = ByteLevelBPETokenizer()
     tokenizer.train([str(SAMPLE)], vocab_size=500, special_tokens=special_tokens, show_progress=False)
     return tokenizer
+
+
+def save_tiny_roberta(folder):
+    import transformers
+
+    torch.manual_seed(0)
+    tiny_tokenizer(["<s>", "<pad>", "</s>"]).save(str(folder / "tokenizer.json"))
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.RobertaConfig(vocab_size=500, type_vocab_size=1, initializer_range=0.2, **sizes)
+    transformers.RobertaForMaskedLM(config).save_pretrained(folder)
+    return str(folder)
 
 
 def save_tiny_language_model(kind, folder):

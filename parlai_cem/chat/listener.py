@@ -11,7 +11,7 @@ from parlai_cem.chat.guard.tact import tactless_words
 from parlai_cem.data.errors import InputError
 from parlai_cem.data.messages import Messages, to_history
 from parlai_cem.data.turns import Reply, Turn
-from parlai_cem.models.loading import RESPONDERS, check_extension
+from parlai_cem.models.loading import check_extension, open_responder, responder_in
 from parlai_cem.models.options import OptionGroup, option
 from parlai_cem.models.responder import Responder, Steering
 from parlai_cem.models.trainable import Origin
@@ -77,14 +77,13 @@ def load(model: str | Path, agent: Any = None, **options: Any) -> Listener:
     """
     path = str(zoo.locate(model))
     header = model_file.read_header(path)
-    if header["kind"] not in RESPONDERS:
+    if not (responder := agent.RESPONDER if agent else responder_in(header)):
         raise InputError(f"{model} holds a {header['kind']} model, which can't chat.")
     origin = Origin(path, header)
     check_extension(origin, agent and agent.extension_name())
-    responder = agent.RESPONDER if agent else RESPONDERS[header["kind"]]
     given = {name: value for name, value in options.items() if value is not None}
     if unknown := set(given) - {*responder.OPTIONS.names(), *ChatOptions.names(), "truncate", "loglevel"}:
         raise InputError(f"{model} has no option {min(unknown)}.")
     values = {**responder.OPTIONS.CHAT_DEFAULTS, **header["decoding"], **given}
     values = responder.OPTIONS.settle(values, given, header["options"])
-    return Listener(responder(responder.OPTIONS.of(values), origin), ChatOptions.of(values))
+    return Listener(open_responder(responder, responder.OPTIONS.of(values), origin), ChatOptions.of(values))

@@ -1,10 +1,11 @@
-"""Inferences for data sets, kept on disk. SQLite makes that safe against kills and other writers."""
+"""Inferences for data sets, kept on disk, where SQLite makes them safe against kills. Chat's stay in memory."""
 
 import hashlib
 import json
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 from tqdm import tqdm
@@ -14,6 +15,26 @@ from parlai_cem.data.errors import InputError
 from parlai_cem.data.turns import Inferences
 
 _LOCK_WAIT_SECONDS = 120
+
+
+class RecentInferences:
+    """Spares a chat from inferring its earlier messages again. It holds digests, and no utterance."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._kept: dict[bytes, str] = {}
+
+    def __call__(self, source: Source, texts: Sequence[str]) -> list[Inferences]:
+        keys = {text: _key(source, text) for text in texts}
+        missing = [text for text, key in keys.items() if key not in self._kept]
+        for batch in infer_all(source, missing):
+            self._kept |= {keys[text]: json.dumps(inferences) for text, inferences in batch.items()}
+        for key in keys.values():
+            self._kept[key] = self._kept.pop(key)
+        found = [json.loads(self._kept[keys[text]]) for text in texts]
+        for oldest in list(islice(self._kept, max(0, len(self._kept) - self._size))):
+            del self._kept[oldest]
+        return found
 
 
 def cached_inferences(source: Source, texts: Sequence[str], datapath: str) -> list[Inferences]:
@@ -29,8 +50,7 @@ def cached_inferences(source: Source, texts: Sequence[str], datapath: str) -> li
 
 
 def _fill(store: sqlite3.Connection, source: Source, texts: Sequence[str]) -> dict[str, Inferences]:
-    # The key is a digest, so the store holds no utterance.
-    keys = {text: hashlib.sha256(f"{source.fingerprint} {text}".encode()).digest() for text in texts}
+    keys = {text: _key(source, text) for text in texts}
     found: dict[str, Inferences] = {}
     for text, key in keys.items():
         for (value,) in store.execute("SELECT value FROM inferences WHERE key = ?", (key,)).fetchall():
@@ -46,3 +66,7 @@ def _fill(store: sqlite3.Connection, source: Source, texts: Sequence[str]) -> di
                 store.executemany("INSERT OR IGNORE INTO inferences VALUES (?, ?)", rows)
             progress.update(len(batch))
     return found
+
+
+def _key(source: Source, text: str) -> bytes:
+    return hashlib.sha256(f"{source.fingerprint} {text}".encode()).digest()

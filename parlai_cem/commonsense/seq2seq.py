@@ -15,7 +15,7 @@ from parlai_cem.data.errors import InputError
 from parlai_cem.data.files import digest, read_text
 from parlai_cem.data.turns import RELATIONS, Inferences
 from parlai_cem.nn.pretrained import load_seq2seq_model, load_tokenizer
-from parlai_cem.storage.hub import model_folder
+from parlai_cem.storage.hub import converted_models, model_folder
 
 # COMET-BART's config hides these under `task_specific_params`, where nothing reads them.
 GENERATION = {
@@ -96,9 +96,8 @@ class Seq2SeqSource:
     @cached_property
     def _translator(self) -> Any:
         import ctranslate2
-        from huggingface_hub import cached_assets_path
 
-        converted = cached_assets_path("parlai-cem", "ctranslate2") / f"{self._version}-{self.cpu_precision}"
+        converted = converted_models("ctranslate2") / f"{self._version}-{self.cpu_precision}"
         if not converted.exists():
             self._convert(converted)
         return ctranslate2.Translator(

@@ -15,6 +15,11 @@ class Source(Protocol):
     def infer(self, texts: Sequence[str]) -> list[Inferences]: ...
 
 
+def query_for(source: Source, history: Sequence[str]) -> str:
+    """The text that `source` reads: the last message, unless it has a `query` method that takes in more."""
+    return source.query(history) if hasattr(source, "query") else history[-1]
+
+
 def infer_all(source: Source, texts: Sequence[str]) -> Iterator[dict[str, Inferences]]:
     """Inferences for each distinct text, in batches of similar length."""
     ordered = sorted(dict.fromkeys(texts), key=len)

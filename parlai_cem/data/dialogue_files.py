@@ -36,12 +36,14 @@ class Utterance(NamedTuple):
     by_speaker: bool
     text: str
     emotion: str
+    persona: str = ""
 
 
 class Exchange(NamedTuple):
     text: str
     reply: str
     emotion: str  # empty if unlabelled
+    persona: str = ""
 
 
 Conversation = tuple[Exchange, ...]
@@ -87,7 +89,7 @@ def _exchanges(utterances: Sequence[Utterance]) -> Conversation:
         if by_speaker:
             said, emotion = text, next((u.emotion for u in reversed(run) if u.emotion), emotion)
         elif said is not None:
-            exchanges.append(Exchange(said, text, emotion.strip().lower()))
+            exchanges.append(Exchange(said, text, emotion.strip().lower(), run[0].persona))
     return tuple(exchanges)
 
 
@@ -99,12 +101,14 @@ def _read_json_lines(text: str, path: Path) -> Iterator[list[Utterance]]:
             record = json.loads(line)
             if not isinstance(record, dict) or not isinstance(record.get("messages"), list):
                 raise InputError('expected an object with a "messages" list')
-            utterances = []
+            utterances, persona = [], ""
             for message in record["messages"]:
                 role, content = role_and_text(message)
                 emotion = str(message.get("emotion") or record.get("emotion") or "")
                 if role in ("user", "assistant"):
-                    utterances.append(Utterance(role == "user", content.strip(), emotion))
+                    utterances.append(Utterance(role == "user", content.strip(), emotion, persona))
+                elif not utterances:
+                    persona = content.strip()
         except json.JSONDecodeError as error:
             raise InputError(
                 f"{path}, line {number}: not JSON ({error.msg}). Put one conversation on each line."

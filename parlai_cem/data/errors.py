@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """Something the user gave can't be used. The message names the cause."""
+
+
+class EngineError(InputError):
+    """The endpoint behind `--engine-url` is slow, down or misconfigured."""

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,15 @@ from bs4.dammit import UnicodeDammit
 from parlai_cem.data.errors import InputError
 
 
-def write_whole(path: str | Path, content: str | bytes) -> None:
-    """Replace `path` with `content`, or leave it as it was."""
+@contextmanager
+def replacing(path: str | Path) -> Iterator[Path]:
+    """A file to write, which then replaces `path`. On any failure, `path` is left as it was."""
     path = Path(path)
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
-            stream.flush()
+        yield partial
+        with partial.open("ab") as stream:
             os.fsync(stream.fileno())
         partial.replace(path)
     except OSError as error:
@@ -28,6 +30,11 @@ def write_whole(path: str | Path, content: str | bytes) -> None:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def write_whole(path: str | Path, content: str | bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def decode(content: bytes, name: str | Path) -> str:

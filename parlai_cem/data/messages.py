@@ -38,3 +38,8 @@ def to_history(messages: Messages) -> list[str]:
     if (longest := max(map(len, history))) > MAX_MESSAGE_CHARACTERS:
         raise InputError(f"A turn has {longest:,} characters, and the limit is {MAX_MESSAGE_CHARACTERS:,}.")
     return history
+
+
+def to_messages(history: Sequence[str], system_prompt: str = "") -> list[dict[str, str]]:
+    spoken = [{"role": ("assistant", "user")[(len(history) - n) % 2], "content": t} for n, t in enumerate(history)]
+    return [{"role": "system", "content": system_prompt}] * bool(system_prompt) + spoken

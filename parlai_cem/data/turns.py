@@ -1,7 +1,7 @@
 """A point in a conversation, and the listener's answer to it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 COGNITIVE_RELATIONS = ("xIntent", "xNeed", "xWant", "xEffect")
 AFFECTIVE_RELATION = "xReact"
@@ -18,6 +18,8 @@ class Turn:
     reply: str | None = None
     emotion: str | None = None
     inferences: Inferences | None = None
+    earlier_inferences: list[Inferences] = field(default_factory=list)  # for the speaker's other messages, newest first
+    persona: str = ""  # a name and house rules, for models that follow a system prompt
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Reply:
     emotion_probs: dict[str, float] | None = None  # likeliest first
     commonsense: Inferences | None = None
     crisis: bool = False
+    was_cut: bool = False  # by a limit on its length
 
 
 def ranked(emotions: Sequence[str], probabilities: Sequence[float]) -> dict[str, float]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from parlai_cem.data.errors import InputError
 from parlai_cem.data.files import read_yaml
@@ -26,9 +27,11 @@ class Recipe:
 
 
 def system_from_argument(argument: str) -> System:
-    """`[NAME=]WHAT`: a zoo name, a model file, a file of replies, or a ParlAI agent."""
+    """`[NAME=]WHAT`: a zoo name, a model file, a file of replies, an endpoint, or a ParlAI agent."""
     name, _, what = argument.partition("=") if "=" in argument and not Path(argument).exists() else ("", "", argument)
     path = Path(what)
+    if what.startswith(("http://", "https://")):
+        return System(name or urlsplit(what).netloc.rpartition("@")[2], {"model": "cem", "engine_url": what})
     if what.startswith("zoo:") or Path(f"{what}.opt").exists():
         return System(name or what, {"model_file": what})
     if path.is_file():

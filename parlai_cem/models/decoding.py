@@ -39,9 +39,12 @@ class Blocker:
         lines = filter(None, map(str.strip, split_lines(read_text(path)))) if path else ()
         self._listed = [ids for line in lines for ids in self._spell(line)]
 
+    def tokens(self, words: Sequence[str]) -> list[int]:
+        """Only words of one token: blocking the last piece of a longer one would leave a stump."""
+        return [ids[0] for word in words for ids in self._spellings(word) if len(ids) == 1]
+
     def phrases(self, history: Sequence[str], avoided: Sequence[str]) -> list[list[int]]:
-        # Blocking the last piece of a longer word would leave a stump.
-        phrases = self._listed + [ids for word in avoided for ids in self._spellings(word) if len(ids) == 1]
+        phrases = self._listed + [[token] for token in self.tokens(avoided)]
         if (size := self._options.beam_context_block_ngram) > 0:
             phrases += [list(ngram) for text in history for ngram in ngrams(self._token_ids(text), size)]
         if self._options.avoid_repeats:

@@ -11,6 +11,7 @@ from parlai_cem.nn.search import METHODS
 
 # A model file keeps these: "fixed" for good, "lasting" until the user gives another value, "decoding" if one was given.
 Saved = Literal["fixed", "lasting", "decoding"]
+FACE_WEIGHT = 1.5  # the CEM paper's
 
 
 def option(default: Any, help: str | None = None, saved: Saved | None = None, choices: Sequence[str] = ()) -> Any:
@@ -64,6 +65,12 @@ class Options(OptionGroup):
         choices=("auto", "float32", "bfloat16"),
     )
 
+    engine_url: str | None = option(
+        None, "An OpenAI-compatible endpoint that writes the replies, such as http://host/v1."
+    )
+    engine_model: str | None = option(None, "The endpoint's model. Unset, it is the first that the endpoint lists.")
+    engine_timeout: float = option(60.0, "Seconds to wait for the endpoint.")
+
     likelihood_weight: float = option(1.0, "Weight of the likelihood loss.")
     emotion_weight: float = option(1.0, "Weight of the emotion loss.")
     face_weight: float | None = option(None, "Weight of the FACE loss. Unset, it is 1.5 for CEM and 0 for Coral.")
@@ -93,11 +100,16 @@ class Options(OptionGroup):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("beam_size", "topk", "topp", "temperature", "max_reply_length", "text_truncate"):
+        for name in ("beam_size", "topk", "topp", "temperature", "max_reply_length", "text_truncate", "engine_timeout"):
             if getattr(self, name) <= 0:
                 raise InputError(f"{flag(name)} must be above 0.")
         if self.beam_size > 1 and self.inference != "beam":
             raise InputError("--beam-size above 1 needs --inference beam.")
+
+    @property
+    def turns_read(self) -> int:
+        """How many of a conversation's latest utterances the model reads, or 0 for all."""
+        return max(0, self.history_size)
 
     @classmethod
     def settle(cls, values: Mapping[str, Any], given: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:

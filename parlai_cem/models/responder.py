@@ -3,14 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
-from parlai_cem.commonsense.cache import cached_inferences
-from parlai_cem.commonsense.source import Source
+from parlai_cem.commonsense.cache import RecentInferences, cached_inferences
+from parlai_cem.commonsense.source import Source, query_for
 from parlai_cem.data.errors import InputError
-from parlai_cem.data.turns import Reply, Turn
+from parlai_cem.data.turns import Inferences, Reply, Turn
 from parlai_cem.models.options import Options
 from parlai_cem.nn.hardware import best_device
 from parlai_cem.nn.losses import Losses
+
+_INFERENCES_KEPT = 2048
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,14 @@ class Steering:
 class Responder(ABC):
     """Generates replies to turns, and scores them if it can."""
 
+    READS_EARLIER_INFERENCES: ClassVar[bool] = False
+
     def __init__(self, options: Options | None = None) -> None:
         self.options = options or Options()
         self.device = best_device(self.options.gpu, self.options.no_cuda)
         self.commonsense: Source | None = None
         self.emotions: list[str] = []
+        self._recent = RecentInferences(_INFERENCES_KEPT if self.READS_EARLIER_INFERENCES else 0)
 
     @abstractmethod
     def generate(self, turns: Sequence[Turn], steering: Steering) -> list[Reply]:
@@ -54,19 +60,27 @@ class Responder(ABC):
     def count_tokens(self, text: str) -> int:
         return len(text.split())
 
-    def turns_read(self) -> int:
-        """How many of a conversation's latest utterances the model reads, or 0 for all."""
-        return max(0, self.options.history_size)
-
     def prepared(self, turns: Sequence[Turn]) -> list[Turn]:
         """`turns` with their histories cut to size, and with any missing inferences."""
-        turns = [replace(turn, history=turn.history[-self.turns_read() :]) for turn in turns]
-        # What people type in chat never reaches the disk.
-        for datapath, from_data_set in ((self.options.datapath, True), (None, False)):
-            waiting = [turn for turn in turns if turn.inferences is None and (turn.reply is not None) == from_data_set]
-            if waiting and (source := self.commonsense):
-                texts = [turn.history[-1] for turn in waiting]
-                found = cached_inferences(source, texts, datapath) if datapath else source.infer(texts)
-                for turn, inferences in zip(waiting, found, strict=True):
-                    turn.inferences = inferences
-        return turns
+        cut = [replace(turn, history=turn.history[-self.options.turns_read :]) for turn in turns]
+        if not (source := self.commonsense):
+            return cut
+        queries = []
+        for turn, kept in zip(turns, cut, strict=True):
+            # From the whole history, so that a message's inferences stay the same as the conversation goes on.
+            places = range(0, len(kept.history) if self.READS_EARLIER_INFERENCES else 1, 2)
+            known = turn.inferences is not None
+            queries.append([query_for(source, turn.history[: len(turn.history) - n]) for n in places[known:]])
+        found: dict[str, Inferences] = {}
+        for is_live in (False, True):
+            texts = [
+                q for turn, own in zip(turns, queries, strict=True) if (turn.reply is None) == is_live for q in own
+            ]
+            # What people type in chat never reaches the disk.
+            datapath = None if is_live else self.options.datapath
+            inferred = cached_inferences(source, texts, datapath) if texts and datapath else self._recent(source, texts)
+            found |= dict(zip(texts, inferred, strict=True))
+        for turn, own in zip(cut, queries, strict=True):
+            given = [] if turn.inferences is None else [turn.inferences]
+            turn.inferences, *turn.earlier_inferences = given + [found[query] for query in own]
+        return cut

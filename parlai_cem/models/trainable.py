@@ -51,6 +51,11 @@ class Started(NamedTuple):
     emotion_logits: Tensor | None
 
 
+def recent_part(text: str, options: Options) -> str:
+    """Drops what truncation would, before a tokenizer spends time on it."""
+    return text[-options.text_truncate * _MAX_CHARACTERS_PER_TOKEN :]
+
+
 class Trainable(Responder):
     OPTIONS: ClassVar[type[Options]]
     options: Any
@@ -128,10 +133,6 @@ class Trainable(Responder):
     def count_tokens(self, text: str) -> int:
         return len(self.token_ids(text))
 
-    def recent_part(self, text: str) -> str:
-        """Drops what truncation would, before a tokenizer spends time on it."""
-        return text[-self.options.text_truncate * _MAX_CHARACTERS_PER_TOKEN :]
-
     def target_ids(self, turn: Turn) -> list[int]:
         return self.token_ids(turn.reply or "")[: self.options.label_truncate if self.network.training else None]
 
@@ -156,12 +157,11 @@ class Trainable(Responder):
                 shares = [[]] * len(rows) if logits is None else logits.float().softmax(-1).tolist()
                 probs = [ranked(self.emotions, row) for row in shares]
                 likeliest = [next(iter(row), None) for row in probs]
-                blocked = [
-                    self.blocker.phrases([*map(self.recent_part, turns[row].history)], steering.avoid(emotion))
-                    for row, emotion in zip(rows, likeliest, strict=True)
-                ]
+                histories = [[recent_part(text, self.options) for text in turns[row].history] for row in rows]
+                blocked = list(map(self.blocker.phrases, histories, map(steering.avoid, likeliest)))
                 for row, tokens, emotion, p in zip(rows, search.run(decoding, blocked), likeliest, probs, strict=True):
-                    replies[row] = Reply(self.reply_text(tokens), emotion, p or None, turns[row].inferences)
+                    text, was_cut = self.reply_text(tokens), len(tokens) == search.max_length
+                    replies[row] = Reply(text, emotion, p or None, turns[row].inferences, was_cut=was_cut)
         return [replies[row] for row in range(len(turns))]
 
     @cached_property

@@ -15,9 +15,10 @@ from parlai.utils.distributed import is_distributed
 from torch import Tensor, nn
 
 from parlai_cem.chat.listener import ChatOptions, Listener
+from parlai_cem.data.errors import InputError
 from parlai_cem.data.turns import Reply, Turn
-from parlai_cem.models.loading import check_extension
-from parlai_cem.models.responder import Steering
+from parlai_cem.models.loading import check_extension, open_responder
+from parlai_cem.models.responder import Responder, Steering
 from parlai_cem.models.trainable import Origin, Trainable, TrainingText
 from parlai_cem.nn.hardware import MemorySweeper, keep_freed_memory
 from parlai_cem.parlai_glue import mends, metrics, optimizer, options, run_files
@@ -40,13 +41,21 @@ class ListenerAgent(TorchGeneratorAgent):
         super().add_cmdline_args(parser, partial_opt)
         if "validation_metric" not in partial_opt:
             parser.add_argument("--seed", type=int, help="Seed for sampling.")
-        own = cls.RESPONDER.OPTIONS
         options.add_options(parser, ChatOptions)
+        cls.add_responder_args(parser, partial_opt, cls.responder_class(partial_opt))
+        return parser
+
+    @classmethod
+    def add_responder_args(cls, parser: ParlaiParser, partial_opt: Opt, responder: type[Trainable]) -> None:
+        own = responder.OPTIONS
         options.add_options(parser, own)
         mends.set_script_defaults(
             parser, partial_opt, options.TRAINING_DEFAULTS | own.TRAINING_DEFAULTS, own.CHAT_DEFAULTS
         )
-        return parser
+
+    @classmethod
+    def responder_class(cls, opt: Opt) -> type[Trainable]:
+        return cls.RESPONDER
 
     @classmethod
     def extension_name(cls) -> str | None:
@@ -75,13 +84,14 @@ class ListenerAgent(TorchGeneratorAgent):
 
     def _open(self, opt: Opt) -> Listener:
         # `create_agent_from_model_file` parses no command line, so it leaves out the defaults.
-        opt = Opt({**options.defaults_of(type(self), bool(opt.get("interactive_mode"))), "datatype": "valid", **opt})
+        opt = Opt({**options.defaults_of(type(self), opt), "datatype": "valid", **opt})
         options.refuse_unsupported(opt)
         self.opt = opt
         is_trainer = bool(self._should_initialize_optimizer() and opt.get("task"))
         origin = run_files.origin_of(opt, self.KIND, is_trainer)
         check_extension(origin, self.extension_name())
-        opt.update(self.RESPONDER.OPTIONS.settle(opt, opt.get("override", {}), origin.header.get("options", {})))
+        self._responder_class = self.responder_class(opt)
+        opt.update(self._responder_class.OPTIONS.settle(opt, opt.get("override", {}), origin.header.get("options", {})))
         if opt["fp16"]:
             opt.update(fp16=False, precision="bfloat16")
         if not opt.get("interactive_mode"):
@@ -94,8 +104,8 @@ class ListenerAgent(TorchGeneratorAgent):
     def training_text(self, origin: Origin) -> TrainingText:
         return read_task(self.opt, "train")
 
-    def build_responder(self, origin: Origin) -> Trainable:
-        return self.RESPONDER(self.RESPONDER.OPTIONS.of(self.opt), origin)
+    def build_responder(self, origin: Origin) -> Responder:
+        return open_responder(self._responder_class, self._responder_class.OPTIONS.of(self.opt), origin)
 
     def share(self) -> dict[str, Any]:
         return {**super().share(), "listener": self.listener}
@@ -106,10 +116,10 @@ class ListenerAgent(TorchGeneratorAgent):
         return DictionaryAgent(Opt(self.opt, dict_file=None))
 
     def build_model(self) -> nn.Module:
-        return self.responder.network
+        return getattr(self.responder, "network", nn.Module())
 
     def build_criterion(self) -> nn.Module:
-        return self.responder.objective
+        return getattr(self.responder, "objective", nn.Module())
 
     def _get_init_model(self, opt: Opt, shared: Any) -> tuple[None, bool]:
         return None, False
@@ -140,7 +150,7 @@ class ListenerAgent(TorchGeneratorAgent):
         header, tensors = {**self.responder.header(), "kind": self.KIND, "decoding": decoding}, self.responder.tensors()
         if self.extension_name():
             stock = next(c for c in type(self).__mro__ if issubclass(c, ListenerAgent) and not c.extension_name())
-            added = options.defaults_of(type(self)).keys() - options.defaults_of(stock).keys()
+            added = options.defaults_of(type(self), self.opt).keys() - options.defaults_of(stock, self.opt).keys()
             header["agent"] = self.extension_name()
             header["options"] |= {name: self.opt[name] for name in sorted(added)}
         if run is not None:
@@ -159,7 +169,8 @@ class ListenerAgent(TorchGeneratorAgent):
         reply = (self.random.choice(labels) if "labels" in obs else labels[0]) if labels else None
         source = self.responder.commonsense
         attached = obs.get("commonsense") if source and obs.get("commonsense_source") == source.fingerprint else None
-        obs = Message(obs, turn=Turn(list(history.history_strings), reply, emotion_label(obs), attached))
+        turn = Turn(list(history.history_strings), reply, emotion_label(obs), attached, persona=obs.get("persona", ""))
+        obs = Message(obs, turn=turn)
         # Distributed workers must all step together, so they can't wait for conversations to end.
         if "labels" in obs and getattr(self.responder.options, "whole_conversations", False) and not is_distributed():
             self._waiting.append(obs["turn"])
@@ -228,7 +239,8 @@ class ListenerAgent(TorchGeneratorAgent):
         if not candidates:
             return []
         texts = list(candidates)
-        losses = self.responder.score([replace(turn, reply=text) for text in texts])
+        if not (losses := self.responder.score([replace(turn, reply=text) for text in texts])):
+            raise InputError("--rank-candidates needs a model that scores replies, which an engine does not.")
         return [texts[index] for index in (losses.likelihood / losses.tokens).argsort().tolist()]
 
 

@@ -45,9 +45,10 @@ def add_options(parser: ParlaiParser, group: type[OptionGroup]) -> None:
     parser.set_defaults(**{field.name: field.default for field in fields(group) if field.default is not None})
 
 
-def defaults_of(agent_class: Any, is_chat: bool = False) -> dict[str, Any]:
+def defaults_of(agent_class: Any, opt: Opt) -> dict[str, Any]:
     parser = ParlaiParser(add_model_args=True)
-    agent_class.add_cmdline_args(parser, Opt(interactive_mode=is_chat))
+    deciding = ("interactive_mode", "base_model", "model_file", "init_model", "datapath")
+    agent_class.add_cmdline_args(parser, Opt({name: opt[name] for name in deciding if name in opt}))
     return vars(parser.parse_known_args([])[0])
 
 

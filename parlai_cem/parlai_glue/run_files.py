@@ -20,7 +20,17 @@ _INCIDENTAL = {
     *("allow_missing_init_opts", "loglevel", "verbose", "is_debug", "display_examples", "metrics", "save_format"),
     *("log_every_n_secs", "log_every_n_steps", "log_keep_fields", "world_logs", "final_extra_opt", "dict_class"),
     *("save_every_n_secs", "save_after_valid", "load_from_checkpoint", "short_final_eval", "skip_generation"),
-    *("gpu", "no_cuda", "rank", "port", "multiprocessing", "eval_batchsize", "half_weights", "dict_lower"),
+    *(
+        "gpu",
+        "no_cuda",
+        "rank",
+        "port",
+        "multiprocessing",
+        "eval_batchsize",
+        "half_weights",
+        "dict_lower",
+        "engine_timeout",
+    ),
     *ChatOptions.names(),
     *Options.names("decoding"),
 }
@@ -70,10 +80,11 @@ def saved_runs(path: str, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def origin_of(opt: Opt, kind: str, is_trainer: bool) -> Origin:
     """The file that an agent starts from: its own latest if there is one, and otherwise the initial model."""
-    own = [opt["model_file"] + suffix for suffix in [".checkpoint"] * is_trainer + [""] if opt.get("model_file")]
-    if path := next((path for path in own if Path(path).exists()), None):
-        return Origin(path, model_file.read_header(path, kind))
-    if not (path := modelzoo_path(opt["datapath"], opt.get("init_model"))):
+    own = modelzoo_path(opt.get("datapath"), opt.get("model_file"))
+    for path in [own + suffix for suffix in [".checkpoint"] * is_trainer + [""] if own]:
+        if Path(path).exists():
+            return Origin(path, model_file.read_header(path, kind))
+    if not (path := modelzoo_path(opt.get("datapath"), opt.get("init_model"))):
         return Origin()
     if not Path(path).is_file():
         raise InputError(f"--init-model {opt['init_model']} does not exist. To resume a run without it, add its -mf.")

@@ -97,7 +97,7 @@ def _evaluate(name: str, opt: Opt) -> Result:
 
 def _tokenizer(agent: Any) -> str | None:
     if hasattr(agent, "responder"):
-        return key_for(sorted(agent.responder.tokens()))
+        return key_for(sorted(agent.responder.tokens())) if hasattr(agent.responder, "tokens") else None
     return key_for([type(agent.dict).__name__, sorted(agent.dict.keys())]) if hasattr(agent, "dict") else None
 
 

@@ -15,6 +15,7 @@ from parlai.utils.distributed import get_rank, num_workers
 
 from parlai_cem.commonsense.cache import cached_inferences
 from parlai_cem.commonsense.loading import COMET_HELP, load_source
+from parlai_cem.commonsense.source import query_for
 from parlai_cem.nn.hardware import best_device
 from parlai_cem.parlai_glue import mends
 from parlai_cem.parlai_glue.metrics import perplexities, reply_metrics
@@ -71,7 +72,8 @@ class ListenerTeacher(DialogTeacher):
         if source is None:
             return
         messages = [message for episode in self.data.data for message in episode]
-        inferences = cached_inferences(source, [message["text"] for message in messages], self.opt["datapath"])
+        queries = [query_for(source, history) for episode in self.data.data for history in _histories(episode)]
+        inferences = cached_inferences(source, queries, self.opt["datapath"])
         if self.opt.get("shuffle_commonsense"):
             Random(0).shuffle(inferences)
         for message, found in zip(messages, inferences, strict=True):
@@ -120,6 +122,13 @@ class ListenerTeacher(DialogTeacher):
             return []
         replies = sorted({message["labels"][0] for episode in self.episodes("train") for message in episode})
         return Random(0).sample(replies, min(count, len(replies)))
+
+
+def _histories(episode: Episode) -> Iterator[list[str]]:
+    history: list[str] = []
+    for message in episode:
+        yield [*history, message["text"]]
+        history += [message["text"], message["labels"][0]]
 
 
 @lru_cache(maxsize=2)

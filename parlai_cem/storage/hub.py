@@ -40,6 +40,13 @@ def model_folder(name: str, revision: str | None = None) -> Path:
     ) from failure
 
 
+def converted_models(kind: str) -> Path:
+    """Where models are kept once they are converted for an engine."""
+    from huggingface_hub import cached_assets_path
+
+    return cached_assets_path("parlai-cem", kind)
+
+
 def _is_complete(folder: Path, weights: str) -> bool:
     """An interrupted download leaves a folder with some of its files."""
     parts = sorted(folder.glob(weights))

@@ -7,7 +7,7 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.tasks.empathetic_dialogues.agents import EmpatheticDialoguesTeacher
 
-from parlai_cem.data.dialogue_files import read_conversations, split_conversations
+from parlai_cem.data.dialogue_files import Exchange, read_conversations, split_conversations
 from parlai_cem.data.errors import InputError
 from parlai_cem.parlai_glue.teacher import Episode, ListenerTeacher
 
@@ -74,13 +74,12 @@ class FileTeacher(ListenerTeacher):
                 f"{self.path()} has {len(conversations)} usable conversations, and none falls in the {split} split. "
                 "Add conversations or change --dialogue-split."
             )
-        return [
-            [
-                Message(text=text, labels=[reply], **({"emotion": emotion} if emotion else {}))
-                for text, reply, emotion in conversation
-            ]
-            for conversation in chosen
-        ]
+        return [[_message(exchange) for exchange in conversation] for conversation in chosen]
+
+
+def _message(exchange: Exchange) -> Message:
+    extras = {"emotion": exchange.emotion, "persona": exchange.persona}
+    return Message(text=exchange.text, labels=[exchange.reply], **{name: x for name, x in extras.items() if x})
 
 
 class SampleTeacher(FileTeacher):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from parlai_cem.data.errors import InputError
 from parlai_cem.data.turns import AFFECTIVE_RELATION, COGNITIVE_RELATIONS
 from parlai_cem.models.cem.model import Config
-from parlai_cem.models.options import Options, flag, option
+from parlai_cem.models.options import FACE_WEIGHT, Options, flag, option
 from parlai_cem.nn.sentence_encoder import WIDTH
 from parlai_cem.nn.transformer import Shape
 
@@ -26,7 +26,6 @@ VARIANTS = {
     "multi-trs": Variant(affect=False, cognition=False, emotion=True, face=False),
     "transformer": Variant(affect=False, cognition=False, emotion=False, face=False),
 }
-FACE_WEIGHT = 1.5
 _SIZES = ("embedding_size", "n_heads", "attention_size", "ffn_size", "n_encoder_layers", "n_decoder_layers")
 _PARLAI_VECTORS = [f"{name}{fixed}" for name in ("glove", "fasttext", "fasttext_cc") for fixed in ("", "-fixed")]
 

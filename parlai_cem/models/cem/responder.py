@@ -25,7 +25,7 @@ from parlai_cem.models.cem.model import (
 from parlai_cem.models.cem.options import CemOptions
 from parlai_cem.models.cem.vocabulary import Vocabulary
 from parlai_cem.models.cem.word_states import WordStateCache
-from parlai_cem.models.trainable import Origin, Started, Trainable
+from parlai_cem.models.trainable import Origin, Started, Trainable, recent_part
 from parlai_cem.nn.hardware import cache_few_kernels, mixed_precision
 from parlai_cem.nn.losses import Prediction
 from parlai_cem.nn.sentence_encoder import WIDTH, sentence_encoder, word_vectors
@@ -130,7 +130,7 @@ class CemResponder(Trainable):
         utterances: list[tuple[str, ...]] = []
         room = self.options.text_truncate
         for text in reversed(history):
-            utterances.insert(0, tuple(self.vocabulary.tokenize(self.recent_part(text))[-room:]))
+            utterances.insert(0, tuple(self.vocabulary.tokenize(recent_part(text, self.options))[-room:]))
             room -= len(utterances[0])
             if room == 0:
                 break

@@ -12,7 +12,7 @@ from parlai_cem.nn.adapters import HalfProjection, Projection, add_adapters, as_
 from parlai_cem.nn.losses import Prediction
 
 # What one more pass through the model costs, in padded tokens that take as long.
-_PASS_COST = 96
+_CPU_PASS_COST, _GPU_PASS_COST = 96, 8192
 
 
 class Example(NamedTuple):
@@ -46,11 +46,15 @@ class LmModel(nn.Module):
     def device(self) -> torch.device:
         return self.lm.get_input_embeddings().weight.device
 
+    @property
+    def pass_cost(self) -> int:
+        return _CPU_PASS_COST if self.device.type == "cpu" else _GPU_PASS_COST
+
     def forward(self, examples: Sequence[Example]) -> Prediction:
         """A turn whose tokens begin a later turn's is scored in that turn's pass."""
         rows = _shared_rows(examples)
         logits, order, cue_states = [], [], []
-        for group in length_groups([len(examples[row[0]].tokens) for row in rows]):
+        for group in length_groups([len(examples[row[0]].tokens) for row in rows], self.pass_cost):
             # Padding on the right needs no mask: a causal model never looks that way.
             ids = self._padded([examples[rows[row][0]].tokens[:-1] for row in group], "right")
             members = [(place, index) for place, row in enumerate(group) for index in rows[row]]
@@ -136,7 +140,7 @@ class LmDecoding:
         return hidden
 
 
-def length_groups(lengths: Sequence[int], pass_cost: int = _PASS_COST) -> Iterator[list[int]]:
+def length_groups(lengths: Sequence[int], pass_cost: int) -> Iterator[list[int]]:
     """Indices in groups of similar length. A group ends where padding the rest would cost more than a new pass."""
     order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     group: list[int] = []

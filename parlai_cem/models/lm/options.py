@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from parlai_cem.commonsense.loading import COMET_HELP
 from parlai_cem.data.errors import InputError
-from parlai_cem.data.turns import RELATIONS
-from parlai_cem.models.options import Options, option
+from parlai_cem.data.turns import COGNITIVE_RELATIONS, RELATIONS
+from parlai_cem.models.options import FACE_WEIGHT, Options, option
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class LmOptions(Options):
             raise InputError("--context-window must be 0 or at least 2, and --lora-rank at least 0.")
 
     @property
+    def turns_read(self) -> int:
+        return self.context_window - 1 if self.context_window else super().turns_read
+
+    @property
     def relations(self) -> tuple[str, ...]:
         return RELATIONS if self.commonsense_prompt else ()
 
@@ -50,3 +55,47 @@ class LmOptions(Options):
     @property
     def face(self) -> float:
         return self.face_weight or 0.0
+
+
+@dataclass(frozen=True)
+class CemLmOptions(LmOptions):
+    """`-m cem --base-model NAME`."""
+
+    CHAT_DEFAULTS = {"avoid_repeats": True, "half_weights": True, "engine": "auto"}
+
+    base_model: str = option("HuggingFaceTB/SmolLM2-1.7B-Instruct", "Hub id or folder of a causal model.", "lasting")
+    comet: str = option("chat", COMET_HELP, "lasting")
+    cognitive_relations: str = option(",".join(COGNITIVE_RELATIONS), "Each adds a phrase to a message.", "lasting")
+    inference_dropout: float = option(0.2, "Share of training conversations that get no inferences.")
+    use_inferences: bool = option(True, "false answers without commonsense, to measure what it adds.")
+    compact_prompts: bool = option(False, "Mark turns with three tokens, in place of the chat template.", "fixed")
+    four_bit_base: bool = option(False, "Round the base model to four bits, in training as in the engine.", "fixed")
+    engine: str = option(
+        "torch",
+        "What writes replies. auto, as in chat, is llama.cpp on a CPU where it can be. Only torch scores perplexity.",
+        choices=("auto", "torch", "llama.cpp"),
+    )
+    history_size: int = option(23, saved="lasting")
+    text_truncate: int = option(704, saved="lasting")
+    max_reply_length: int = option(80, "Most tokens in a generated reply.", "decoding")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.commonsense_prompt:
+            raise InputError("--commonsense-prompt is Coral's. CEM always reads inferences.")
+        if not 0 <= self.inference_dropout <= 1:
+            raise InputError("--inference-dropout must be from 0 to 1.")
+        if self.four_bit_base and not self.lora_rank:
+            raise InputError("--four-bit-base needs adapters: --lora-rank must be above 0.")
+
+    @property
+    def cognitive(self) -> list[str]:
+        return self.cognitive_relations.replace(",", " ").split()
+
+    @property
+    def relations(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*RELATIONS, *self.cognitive])) if self.use_inferences else ()
+
+    @property
+    def face(self) -> float:
+        return FACE_WEIGHT if self.face_weight is None else self.face_weight

@@ -7,7 +7,8 @@ from typing import Any
 from jinja2 import TemplateError
 
 from parlai_cem.data.errors import InputError
-from parlai_cem.data.turns import Inferences
+from parlai_cem.data.messages import to_messages
+from parlai_cem.data.turns import AFFECTIVE_RELATION, Inferences, Turn
 
 # A Unicode noncharacter. Text is tokenized separately on each side of it.
 _CUT = "\uffff"
@@ -27,6 +28,13 @@ class Prompter:
         if len(self._render([""])) >= limit:
             raise InputError(f"--text-truncate {limit} leaves no room after the chat template and system prompt.")
 
+    def make_compact(self) -> None:
+        """A usual chat template spends a dozen tokens on each exchange, and a CPU a quarter of a second on those."""
+        self.tokenizer.chat_template = (
+            "{% for m in messages %}{% if m['role'] == 'user' %}{{ '> ' }}{% endif %}"
+            f"{{{{ m['content'] + {self.tokenizer.convert_ids_to_tokens(self.end)!r} }}}}{{% endfor %}}"
+        )
+
     def last_word_offset(self) -> int:
         """How far from a prompt's end the last token of its last message is."""
         endings = zip(*(reversed(self._render([text])) for text in ("so so", "so a")), strict=False)
@@ -35,7 +43,7 @@ class Prompter:
     def text_ids(self, text: str) -> list[int]:
         return self._encode(self._defused(text))
 
-    def prompt_ids(self, history: Sequence[str]) -> list[int]:
+    def prompt_ids(self, history: Sequence[str], persona: str = "") -> list[int]:
         """At most `limit` tokens. The oldest exchanges go first, then the start of the last message."""
         history = list(history)
         if sum(map(len, history)) > self.limit:
@@ -44,7 +52,9 @@ class Prompter:
                 size += sum(len(self.text_ids(text)) for text in history[max(0, start - 2) : start])
                 start = max(0, start - 2)
             history = history[start:]
-        while (excess := len(ids := self._render(history)) - self.limit) > 0:
+        while (excess := len(ids := self._render(history, persona)) - self.limit) > 0:
+            if not any(history):
+                raise InputError(f"The persona leaves no room for a message in --text-truncate {self.limit}.")
             if len(history) > 1:
                 history = history[2 - (len(history) + 1) % 2 :]
             else:
@@ -52,21 +62,17 @@ class Prompter:
                 history = [kept if len(kept) < len(history[0]) else history[0][excess:]]
         return ids
 
-    def _render(self, history: Sequence[str]) -> list[int]:
+    def _render(self, history: Sequence[str], persona: str = "") -> list[int]:
         texts = [self._defused(text) for text in history]
         if not self.tokenizer.chat_template:
             return [token for text in texts for token in (*self._encode(text), self.end)]
-        roles = ["user" if (len(texts) - index) % 2 else "assistant" for index in range(len(texts))]
-        return self._encode(self._template(list(zip(roles, texts, strict=True)), add_generation_prompt=True))
+        system_prompt = f"{self.system_prompt} {self._defused(persona)}" if persona else self.system_prompt
+        return self._encode(self._template(to_messages(texts, system_prompt), add_generation_prompt=True))
 
-    def _template(self, messages: list[tuple[str, str]], add_generation_prompt: bool) -> str:
-        if self.system_prompt:
-            messages = [("system", self.system_prompt), *messages]
+    def _template(self, messages: list[dict[str, str]], add_generation_prompt: bool) -> str:
         try:
             return self.tokenizer.apply_chat_template(
-                [{"role": role, "content": text} for role, text in messages],
-                tokenize=False,
-                add_generation_prompt=add_generation_prompt,
+                messages, tokenize=False, add_generation_prompt=add_generation_prompt
             )
         except TemplateError as error:
             raise InputError(
@@ -77,7 +83,9 @@ class Prompter:
         """The token that closes a reply, which in many templates is not the end of text."""
         closing = []
         if self.tokenizer.chat_template:
-            rendered = self._template([("user", "Hi"), ("assistant", _PROBE)], add_generation_prompt=False)
+            rendered = self._template(
+                [*to_messages(["Hi"], self.system_prompt), {"role": "assistant", "content": _PROBE}], False
+            )
             closing = self._encode(rendered.rpartition(_PROBE)[2])
         end = next((token for token in closing if token in self.special_ids), self.tokenizer.eos_token_id)
         if end is None:
@@ -96,3 +104,16 @@ class Prompter:
 def with_commonsense(text: str, inferences: Inferences) -> str:
     feelings = ", ".join(inferences["xReact"][:2])
     return f"{text}\n(feels {feelings}; wants {inferences['xWant'][0]}; {inferences['xEffect'][0]})"
+
+
+def with_notes(turn: Turn, cognitive: Sequence[str]) -> list[str]:
+    """The history, with a few words of inferences after each of the speaker's messages.
+
+    Earlier messages keep theirs, so that one prompt is the start of the next and is read only once.
+    """
+    history = list(turn.history)
+    for place, found in zip(range(len(history) - 1, -1, -2), [turn.inferences, *turn.earlier_inferences], strict=False):
+        if found:
+            phrases = [phrase.removeprefix("to ") for relation in cognitive for phrase in found[relation][:1]]
+            history[place] += " [ " + "; ".join([" ".join(found[AFFECTIVE_RELATION][:2]), *phrases])
+    return history

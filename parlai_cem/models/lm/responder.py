@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from parlai_cem.data.turns import Turn
 from parlai_cem.models.lm.model import Example, LmDecoding, LmModel, length_groups
 from parlai_cem.models.lm.options import LmOptions
 from parlai_cem.models.lm.prompts import EMOTION_CUE, Prompter, with_commonsense
-from parlai_cem.models.trainable import Origin, Started, Trainable
+from parlai_cem.models.trainable import Origin, Started, Trainable, recent_part
 from parlai_cem.nn.adapters import trained_weights
 from parlai_cem.nn.losses import Prediction
 from parlai_cem.nn.pretrained import load_causal_model, load_tokenizer
@@ -20,7 +21,14 @@ from parlai_cem.storage.model_file import Header
 # Hidden states are large, so at the full rate one step would swing the head's logits.
 _EMOTION_HEAD_RATE = 0.2
 # Each group of prompts also decodes by itself, so splitting must save more padding than it does in scoring.
-_DECODING_PASS_COST = 1200
+_DECODING_PASSES = 12
+
+
+def base_folder(options: LmOptions, origin: Origin) -> Path:
+    trained_on = origin.header.get("options", {}).get("base_model")
+    if trained_on not in (None, options.base_model) and not Path(options.base_model).is_dir():
+        raise InputError(f"{origin.file} was trained on {trained_on}. Only a folder with a copy can stand in.")
+    return model_folder(options.base_model, origin.header.get("base_revision"))
 
 
 class LmResponder(Trainable):
@@ -35,24 +43,20 @@ class LmResponder(Trainable):
                 self.network.halve_weights()
 
     def build(self, origin: Origin) -> None:
-        options, name = self.options, self.options.base_model
-        trained_on = origin.header.get("options", {}).get("base_model")
-        if trained_on not in (None, name) and not Path(name).is_dir():
-            raise InputError(f"{origin.file} was trained on {trained_on}. Only a folder with a copy can stand in.")
-        folder = model_folder(name, origin.header.get("base_revision"))
+        name, folder = self.options.base_model, base_folder(self.options, origin)
         # A hub model's folder is named after its commit. Adapters fit only the weights that they were trained on.
         self._revision = None if Path(name).is_dir() else folder.name
         base = load_causal_model(name, folder)
         self.positions = getattr(base.config, "max_position_embeddings", None) or 2**20
-        limit = min(options.text_truncate, self.positions - options.max_reply_length - 1)
-        self.prompter = Prompter(load_tokenizer(name, folder), options.system_prompt, limit)
+        limit = min(self.options.text_truncate, self.positions - self.options.max_reply_length - 1)
+        self.prompter = Prompter(load_tokenizer(name, folder), self.options.system_prompt, limit)
         self.vocabulary_size, self.end = len(base.get_output_embeddings().weight), self.prompter.end
         self.banned = [token for token in self.prompter.special_ids if token != self.end]
-        first_tokens = [self.token_ids(f" {emotion}")[0] for emotion in self.emotions]
-        self.network = LmModel(base, options.lora_rank, first_tokens, self.prompter.last_word_offset())
+        self.network = self.adapted(base)
 
-    def turns_read(self) -> int:
-        return self.options.context_window - 1 if self.options.context_window else super().turns_read()
+    def adapted(self, base: Any) -> LmModel:
+        first_tokens = [self.token_ids(f" {emotion}")[0] for emotion in self.emotions]
+        return LmModel(base, self.options.lora_rank, first_tokens, self.prompter.last_word_offset())
 
     def token_ids(self, text: str) -> list[int]:
         return self.prompter.text_ids(text)
@@ -78,12 +82,12 @@ class LmResponder(Trainable):
 
     def start_replies(self, turns: Sequence[Turn]) -> Iterator[Started]:
         prompts = [self.prompt(turn) for turn in turns]
-        for rows in length_groups([len(prompt) for prompt in prompts], _DECODING_PASS_COST):
+        for rows in length_groups([len(prompt) for prompt in prompts], self.network.pass_cost * _DECODING_PASSES):
             decoding = LmDecoding(self.network, [prompts[row] for row in rows])
             yield Started(rows, decoding, decoding.emotion_logits)
 
     def prompt(self, turn: Turn) -> list[int]:
-        history = [self.recent_part(text) for text in turn.history]
+        history = [recent_part(text, self.options) for text in turn.history]
         if turn.inferences:
             history[-1] = with_commonsense(history[-1], turn.inferences)
         if self.emotions:
