@@ -12,11 +12,18 @@ from typing import Any
 from parlai_cem.data.errors import InputError
 
 _INFER_WINDOW = 1024
+_LISTENER_OPTIONS = (
+    "helplines crisis_guard persona alert_url alert_text engine_url engine_model engine_timeout datapath"
+)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     warnings.filterwarnings("ignore", "pkg_resources is deprecated")
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    arguments, unknown = parser.parse_known_args(argv)
+    if unknown and arguments.run is not _compare:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    arguments.teacher_options = unknown
     try:
         arguments.run(arguments)
     except InputError as error:
@@ -55,11 +62,10 @@ def _parser() -> argparse.ArgumentParser:
     add("systems", nargs="+", help="a YAML recipe, and any [NAME=] zoo name, model file, agent, endpoint or replies")
     add("-t", "--task", help="default: cem")
     add("-dt", "--datatype", choices=["valid", "test"], help="default: valid")
-    add("--dialogue-file", help="for -t cem:file")
-    add("--eval-conversations", type=_positive, help="score only the first conversations")
+    add("--dialogue-file", help="for -t cem:file; any other option of the teacher may follow the systems")
     add("-dp", "--datapath", help="ParlAI's data folder")
     add("-o", "--output", type=Path, default=Path("comparison"), help="folder (default: %(default)s)")
-    add("--common-turns", action="store_true", help="score the turns that all systems have")
+    add("--common-turns", action="store_true", help="accept replies to the CEM paper's 5,255 test turns")
 
     summary = "Human evaluation: write blind rating sheets, or score filled-in ones."
     steps = commands.add_parser("judge", help=summary, description=summary).add_subparsers(
@@ -75,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     add("sheets", nargs="+", type=Path, help="one filled-in CSV or .xlsx for each rater")
 
     add = command("export", _export, "Write a merged model that llama.cpp or vLLM can serve.")
-    add("-mf", "--model-file", default="zoo:cem", help="default: %(default)s")
+    add("-mf", "--model-file", required=True, help="Coral, or CEM over a --base-model")
     add("-o", "--output", type=Path, default=Path("exported"), help="folder (default: %(default)s)")
 
     add = command("serve", _serve, "Serve a chat page and an OpenAI-style API.")
@@ -83,7 +89,18 @@ def _parser() -> argparse.ArgumentParser:
     add("--host", default="127.0.0.1", help="beyond localhost, PARLAI_CEM_API_KEY must be set (default: %(default)s)")
     add("--port", type=int, default=8000)
     add("--helplines", help="YAML file of helplines for the crisis referral")
-    add("--crisis-guard", choices=["true", "false"], default="true")
+    add("--crisis-guard", type=_truth, metavar="true|false", help="default: true")
+    add("--persona", help="YAML file with a name, a greeting and house rules")
+    add("--alert-url", help="post here when a conversation first reaches a crisis")
+    add(
+        "--alert-text", type=_truth, metavar="true|false", help="put the person's message in the alert (default: false)"
+    )
+    add("--engine-url", help="an OpenAI-compatible endpoint that writes the replies")
+    add("--engine-model", help="default: the first that the endpoint lists")
+    add("--engine-timeout", type=float, help="seconds (default: 60)")
+    add("--allow-origin", action="append", default=[], help="a browser app that may call the API; repeat for more")
+    add("--temperature", type=float, help="sample at this temperature (default: the model's own decoding)")
+    add("--client-decoding", type=_truth, metavar="true|false", help="let clients set temperature and top_p freely")
     add("-dp", "--datapath", help="ParlAI's data folder")
     return parser
 
@@ -92,6 +109,12 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError("must be a whole number above 0")
     return int(text)
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError("must be true or false")
+    return text.lower() == "true"
 
 
 def _infer(arguments: argparse.Namespace) -> None:
@@ -143,11 +166,14 @@ def _compare(arguments: argparse.Namespace) -> None:
             else Recipe([system_from_argument(argument)])
         )
         recipe = Recipe(recipe.systems + part.systems, recipe.data | part.data)
-    given = {
-        name: getattr(arguments, name)
-        for name in ("task", "datatype", "dialogue_file", "eval_conversations", "datapath")
-    }
+    given = {name: getattr(arguments, name) for name in ("task", "datatype", "dialogue_file", "datapath")}
     recipe.data |= {name: value for name, value in given.items() if value is not None}
+    words = [word for option in arguments.teacher_options for word in option.split("=", option.startswith("-"))]
+    if len(words) % 2 or not all(word.startswith("-") for word in words[::2]):
+        raise InputError(f"Give the systems first, and then each option with one value, not: {' '.join(words)}")
+    recipe.data |= {
+        name.lstrip("-").replace("-", "_"): value for name, value in zip(words[::2], words[1::2], strict=True)
+    }
     print(compare(recipe, arguments.output, arguments.common_turns, runner))
     print(f"Reports: {arguments.output}/report.html, .md and .json")
 
@@ -172,9 +198,10 @@ def _export(arguments: argparse.Namespace) -> None:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    from parlai_cem.chat.server.app import serve
+    from parlai_cem.chat.server.admission import API_KEY_VARIABLE
+    from parlai_cem.chat.server.app import Settings, serve
 
-    options = {name: getattr(arguments, name) for name in ("helplines", "datapath") if getattr(arguments, name)}
-    serve(
-        arguments.model_file, arguments.host, arguments.port, crisis_guard=arguments.crisis_guard == "true", **options
-    )
+    key = os.environ.get(API_KEY_VARIABLE, "").strip() or None
+    settings = Settings(key, arguments.allow_origin, arguments.temperature, bool(arguments.client_decoding))
+    options = {name: getattr(arguments, name) for name in _LISTENER_OPTIONS.split()}
+    serve(arguments.model_file, arguments.host, arguments.port, settings, **options)

@@ -1,8 +1,8 @@
-# zoo:cem beside itself with other turns' inferences, and beside two of ParlAI's own agents.
+# zoo:cem_small beside itself with other turns' inferences, and beside two of ParlAI's own agents.
 data: {task: cem, datatype: test}
 systems:
-  zoo:cem: {options: {model_file: "zoo:cem"}}
-  Shuffled inferences: {options: {model_file: "zoo:cem", shuffle_commonsense: true}}
+  zoo:cem_small: {options: {model_file: "zoo:cem_small"}}
+  Shuffled inferences: {options: {model_file: "zoo:cem_small", shuffle_commonsense: true}}
   ir_baseline: {options: {model: ir_baseline}}
   transformer/generator:
     options: {batchsize: 64, label_truncate: 128}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import PROJECTS, TINY_CEM, command, save_tiny_language_model, save_tiny_roberta, train
+from helpers import TINY_CEM, save_tiny_language_model, train
 from hypothesis import settings
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -68,27 +68,15 @@ def kind(request):
 
 
 @pytest.fixture(scope="session")
-def zoo_cem():
+def small():
     import parlai_cem
 
-    return parlai_cem.load("zoo:cem")
+    return parlai_cem.load("zoo:cem_small")
 
 
 @pytest.fixture(scope="session")
-def tiny_comet(tmp_path_factory):
-    """`--comet chat`'s kind of model, at a hundredth of the size."""
-    folder = tmp_path_factory.mktemp("comet")
-    lines = (PROJECTS / "listener" / "corpus" / "work.jsonl").read_bytes().splitlines(keepends=True)
-    (folder / "corpus.jsonl").write_bytes(b"".join(lines[:150]))
-    options = ["--corpus", folder, "--base-model", save_tiny_roberta(folder), "--epochs", 2, "--rate", 0.01]
-    done = command(sys.executable, PROJECTS / "listener" / "train_comet.py", folder / "comet", *options)
-    assert done.returncode == 0, done.stderr
-    return str(folder / "comet")
-
-
-@pytest.fixture(scope="session")
-def cem_over_lm(tiny, tiny_comet, tmp_path_factory):
+def cem_over_lm(tiny, tmp_path_factory):
     path = str(tmp_path_factory.mktemp("cem_over_lm") / "model")
-    options = {"model": "cem", "comet": tiny_comet, "compact_prompts": True, "four_bit_base": True}
+    options = {"model": "cem", "compact_prompts": True, "four_bit_base": True}
     train(tiny["coral"], **options, cognitive_relations="xWant", model_file=path, num_epochs=6)
     return path

@@ -1,4 +1,9 @@
+import json
+import socket
 import subprocess
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import torch
@@ -7,10 +12,15 @@ from parlai.core.worlds import create_task
 from parlai.scripts import eval_model
 from parlai.scripts.train_model import TrainModel
 
+from parlai_cem.chat.server import app
+from parlai_cem.data.dialogue_files import read_dialogue_file
+from parlai_cem.data.turns import Reply
+from parlai_cem.models.responder import Responder
 from parlai_cem.storage import model_file
 
-PROJECTS = Path(__file__).parents[1] / "projects"
+RELEASED = Path(__file__).with_name("released")
 SAMPLE = Path(__file__).parents[1] / "tasks" / "cem" / "sample.csv"
+MODEL = "zoo:cem_small"
 CPU = torch.device("cpu")
 TINY_CEM = {
     "model": "cem",
@@ -28,6 +38,53 @@ CHAT_TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m['role'] }}\n{{ m['content'] }}<|stop|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
+
+
+class Saying(Responder):
+    """A model that is trusted, and keeps what it was asked."""
+
+    TEXT = "That is a lot to deal with."
+    SPEAKS_IN_A_CRISIS = FOLLOWS_PERSONA = True
+
+    def __init__(self):
+        super().__init__()
+        self.asked = []
+
+    def generate(self, turns, steering):
+        self.asked += [(turn, steering) for turn in turns]
+        return [Reply(self.TEXT) for _ in turns]
+
+
+@contextmanager
+def mock_server(answer):
+    """`answer` takes the bodies posted so far, and returns a status and JSON."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            status, content = answer(bodies)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(content).encode())
+
+    bodies = []
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", bodies
+        server.shutdown()
+
+
+@contextmanager
+def running(listener, **settings):
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        server = app.server_for(app.Service(listener, MODEL, app.Settings(**settings)).app())
+        thread = threading.Thread(target=server.run, args=([listening],))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listening.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 def train(options, **changes):
@@ -52,6 +109,10 @@ def say(*texts):
     return [{"role": "user" if (len(texts) - n) % 2 else "assistant", "content": text} for n, text in enumerate(texts)]
 
 
+def read_conversations(path, *listener_names):
+    return read_dialogue_file(path, listener_names).conversations
+
+
 def run_state(path):
     return model_file.read_header(path)["run"]
 
@@ -70,17 +131,6 @@ def tiny_tokenizer(special_tokens):
     tokenizer = ByteLevelBPETokenizer()
     tokenizer.train([str(SAMPLE)], vocab_size=500, special_tokens=special_tokens, show_progress=False)
     return tokenizer
-
-
-def save_tiny_roberta(folder):
-    import transformers
-
-    torch.manual_seed(0)
-    tiny_tokenizer(["<s>", "<pad>", "</s>"]).save(str(folder / "tokenizer.json"))
-    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = transformers.RobertaConfig(vocab_size=500, type_vocab_size=1, initializer_range=0.2, **sizes)
-    transformers.RobertaForMaskedLM(config).save_pretrained(folder)
-    return str(folder)
 
 
 def save_tiny_language_model(kind, folder):

@@ -2,15 +2,17 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import agent_for, command, evaluate, say, task_messages, train
+import torch
+from helpers import RELEASED, SAMPLE, agent_for, command, evaluate, same_tensors, say, task_messages, train
 from parlai.core.agents import create_agent_from_model_file
 
 import parlai_cem
 from parlai_cem import InputError
 from parlai_cem.chat.guard import replies
-from parlai_cem.chat.guard.tact import tactless_words
+from parlai_cem.chat.guard.vetting import tactless_words
 from parlai_cem.data.text import tokenize
 from parlai_cem.models.cem.model import UNKNOWN
+from parlai_cem.nn.hardware import best_device
 from parlai_cem.storage import model_file
 from parlai_cem.storage.zoo import shipped
 
@@ -104,8 +106,8 @@ def test_parlais_own_file_tasks_work(tiny, kind, tmp_path):
 
 @pytest.mark.parametrize("start", ["cem", "coral", "zoo"])
 def test_fine_tuning_keeps_the_weights_and_adds_words_and_labels(trained, start, tmp_path):
-    kind, initial = ("cem", str(shipped("cem"))) if start == "zoo" else (start, trained[start])
-    rows = "".join(f"{n},a,My quokka {n} left,{('sad', 'wistful')[n % 2]}\n{n},b,Poor quokka,\n" for n in range(10))
+    kind, initial = ("cem", str(shipped("cem_small"))) if start == "zoo" else (start, trained[start])
+    rows = "".join(f"{n},user,My quokka {n} left,{('sad', 'wistful')[n % 2]}\n{n},bot,Poor one,\n" for n in range(30))
     (tmp_path / "own.csv").write_text("conversation,speaker,text,emotion\n" + rows)
     options = {"model": kind, "task": "cem:file", "dialogue_file": tmp_path / "own.csv", "max_reply_length": 4}
     train(options, init_model=initial, model_file=tmp_path / "m", learningrate=0, num_epochs=1)
@@ -138,7 +140,8 @@ def test_odd_messages_get_a_reply_or_a_refusal(trained, kind):
     assert agent.respond("") == agent.respond(" \t") == replies.EMPTY
     assert agent.respond("word " * 100_000) == replies.TOO_LONG
     assert agent.respond("今日はとても悲しいです") == replies.NOT_ENGLISH
-    for text in ("x" * 19_000, "word " * 3000, "\udcff", "\0"):
+    assert agent.respond("\U0001f62d") == agent.respond("\0") == replies.NO_WORDS
+    for text in ("so " + "x" * 3000 + " it is", "word " * 1000, "hi \udcff"):
         agent.observe({"text": text})
         assert agent.act()["emotion"] in agent.responder.emotions  # The model itself answered.
 
@@ -175,24 +178,24 @@ def test_unsafe_chat_scripts_are_refused(script):
 
 def test_interactive_starts_quietly_and_shows_its_reasons(tmp_path):
     lines = "\nI got a new puppy today!\nI want to end my life\nok\n[DONE]\nI got a new puppy today!\n"
-    done = command("parlai", "interactive", "-mf", "zoo:cem", text=lines, cwd=tmp_path)
+    done = command("parlai", "interactive", "-mf", "zoo:cem_small", text=lines, cwd=tmp_path)
     assert done.returncode == 0
     assert done.stdout.splitlines().index(replies.NOTICE) <= 1
     assert done.stdout.count("emotion: ") == done.stdout.count("commonsense: ") == 2
-    assert all(text in done.stdout for text in (replies.EMPTY, "988", replies.CAREFUL[0]))
+    assert all(text in done.stdout for text in (replies.EMPTY, "988", replies.REMINDERS["suicide"]))
 
 
 def test_the_zoo_copy_is_refreshed_and_never_trained_over(tmp_path):
-    agent_for(model_file="zoo:cem", datapath=tmp_path)
-    copy = Path(tmp_path, "models", "cem")
+    agent_for(model_file="zoo:cem_small", datapath=tmp_path)
+    copy = Path(tmp_path, "models", "cem_small")
     copy.write_bytes(b"an older release")
     with pytest.raises(InputError, match="--init-model"):
-        train({"model_file": "zoo:cem", "task": "cem:sample", "datapath": tmp_path})
-    assert copy.read_bytes() == shipped("cem").read_bytes()
+        train({"model_file": "zoo:cem_small", "task": "cem:sample", "datapath": tmp_path})
+    assert copy.read_bytes() == shipped("cem_small").read_bytes()
 
 
-def test_zoo_replies_are_cased_and_carry_their_reasons(zoo_cem):
-    reply = zoo_cem.reply(say("I finally passed my driving test, and I am so proud of myself!"))
+def test_zoo_replies_are_cased_and_carry_their_reasons(small):
+    reply = small.reply(say("I finally passed my driving test, and I am so proud of myself!"))
     assert reply.text[0].isupper()
     assert reply.text[-1] in ".!?"
     assert reply.emotion == "proud"
@@ -200,15 +203,64 @@ def test_zoo_replies_are_cased_and_carry_their_reasons(zoo_cem):
     assert not reply.crisis
 
 
-def test_chat_does_not_cheer_at_bad_news(zoo_cem):
+def test_chat_does_not_cheer_at_bad_news(small):
     bad_news, good_news = say("My rent is going up by 300 a month."), say("I finally finished a jumper for my niece!")
-    assert "awesome" in parlai_cem.load("zoo:cem", crisis_guard=False).reply(bad_news).text
-    assert not set(tokenize(zoo_cem.reply(bad_news).text)) & set(tactless_words("sad"))
-    assert "awesome" in zoo_cem.reply(good_news).text
+    assert "awesome" in parlai_cem.load("zoo:cem_small", crisis_guard=False).reply(bad_news).text
+    assert not set(tokenize(small.reply(bad_news).text)) & set(tactless_words("sad"))
+    assert "awesome" in small.reply(good_news).text
 
 
-@pytest.mark.parametrize("name", ["cem", "coral"])
+@pytest.mark.parametrize("name", ["cem_small", "coral"])
 def test_zoo_models_score_well_on_real_data(real_data, name):
     report = evaluate(model_file=f"zoo:{name}", task="cem", eval_conversations=40, skip_generation=True)
-    assert report["ppl_reply"] < {"cem": 42, "coral": 20}[name]
+    assert report["ppl_reply"] < {"cem_small": 42, "coral": 20}[name]
     assert report["emotion_acc"] > 0.3
+
+
+def test_only_the_train_split_shapes_the_weights(tiny, tmp_path):
+    def start(name, held_out):
+        (tmp_path / f"{name}.csv").write_text(f"conversation,speaker,text\n1,user,{held_out}\n1,bot,Oh zebra yak\n")
+        files = {"dialogue_file": SAMPLE, "valid_file": tmp_path / f"{name}.csv", "model_file": tmp_path / name}
+        train(tiny["cem"], task="cem:file", variant="transformer", max_train_steps=1, **files)
+        return model_file.read_tensors(tmp_path / name, "model.")
+
+    assert same_tensors(start("one", "zebra sorry"), start("other", "yak yak yak and and and and sorry"))
+
+
+@pytest.mark.parametrize("initial", ["zoo", "released"])
+def test_fine_tuning_keeps_the_initial_models_recipe(initial, tmp_path):
+    path = shipped("cem_small") if initial == "zoo" else tmp_path / "old"
+    if initial == "released":
+        header = model_file.read_header(RELEASED / "cem-0.2.0")
+        header["run"]["options"] |= {"face_scale": "log", "face_weight": 8}
+        model_file.save(path, "cem", header, model_file.read_tensors(RELEASED / "cem-0.2.0"))
+    train(
+        {"model": "cem", "task": "cem:sample"},
+        init_model=path,
+        model_file=tmp_path / "m",
+        dropout=0.3,
+        max_train_steps=1,
+    )
+    options = model_file.read_header(tmp_path / "m")["options"]
+    assert (options["face_scale"], options["face_weight"], options["dropout"]) == ("log", 8, 0.3)
+
+
+def test_labels_that_the_model_lacks_give_no_accuracy(trained, tmp_path):
+    (tmp_path / "own.csv").write_text("conversation,speaker,text,emotion\n1,user,Hm,wistful\n1,bot,Oh,\n")
+    report = evaluate(
+        model_file=trained["cem"], task="cem:file", dialogue_file=tmp_path / "own.csv", dialogue_split="0,1,0"
+    )
+    assert "emotion_acc" not in report
+    assert report["unknown_emotions"] == 1
+
+
+def test_fp16_is_never_silently_float32(tiny, monkeypatch):
+    monkeypatch.setattr("parlai_cem.parlai_glue.agent.has_fast_bfloat16", lambda device: False)
+    with pytest.raises(InputError, match="--fp16"):
+        train(tiny["cem"], fp16=True)
+
+
+def test_a_gpu_is_named_with_its_index(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 2)
+    assert [str(best_device(gpu)) for gpu in (1, -1)] == ["cuda:1", "cuda:2"]

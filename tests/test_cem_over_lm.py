@@ -1,12 +1,10 @@
 """`-m cem --base-model`, its commonsense source and its engine."""
 
 import pytest
-import torch
 from helpers import CPU, agent_for, evaluate, say, train
 
 import parlai_cem
 from parlai_cem import InputError
-from parlai_cem.commonsense import chat
 from parlai_cem.commonsense.loading import load_source
 from parlai_cem.data.turns import RELATIONS, Turn
 from parlai_cem.models.lm.engine import EngineResponder
@@ -14,6 +12,7 @@ from parlai_cem.models.lm.model import Example, _shared_rows
 from parlai_cem.models.responder import Steering
 from parlai_cem.nn import gguf_files
 from parlai_cem.storage import model_file
+from parlai_cem.storage.zoo import shipped
 
 TALK = ["My cat is ill.", "Oh no, what is wrong?", "She will not eat.", "Poor thing.", "Yes.", "Good luck."]
 
@@ -25,9 +24,9 @@ def engine(cem_over_lm):
     return responder
 
 
-def test_it_learns_with_all_three_losses(cem_over_lm, bases, tiny_comet):
+def test_it_learns_with_all_three_losses(cem_over_lm, bases):
     report = evaluate(model_file=cem_over_lm, datatype="train:evalmode")
-    untrained = evaluate(model="cem", base_model=bases["llama"], comet=tiny_comet, datatype="train:evalmode")
+    untrained = evaluate(model="cem", base_model=bases["llama"], datatype="train:evalmode")
     assert report["ppl"] < 0.5 * float(untrained["ppl"])
     assert report["emotion_acc"] > 0.3
     assert agent_for(model_file=cem_over_lm).responder.objective.weights == (1, 0.3, 1.5)
@@ -62,18 +61,18 @@ def test_fine_tuning_needs_no_base_model_option(cem_over_lm, tmp_path):
     assert model_file.read_header(tmp_path / "m")["options"] == model_file.read_header(cem_over_lm)["options"]
 
 
-@torch.no_grad()
-def test_the_source_gives_the_same_states_in_llama_cpp_and_pytorch(tiny_comet):
-    source = load_source(tiny_comet, CPU)
-    sequences = [source._reader.ids(source.query(TALK[:n])) for n in (1, 3, 5)]
-    theirs, ours = chat.first_states(source._encoder, sequences), source._engine.embed(sequences)
-    assert (theirs - ours).norm() < 0.05 * theirs.norm()
-    assert (theirs - ours).norm() < 0.3 * (theirs - ours.roll(1, 0)).norm()
-    assert all(list(found) == list(RELATIONS) for found in source.infer(["Hi", "word " * 3000, "</s>"]))
+def test_the_chat_source_reads_a_message_in_its_conversation():
+    source = load_source("chat", CPU)
+    talks = [[news, "Tell me more.", "yeah"] for news in ("My mother died last night.", "I got the job!")]
+    sad, glad = source.infer([source.query(talk) for talk in talks])
+    assert not set(sad["xReact"][:2]) & set(glad["xReact"][:2])
+    assert all(list(found) == list(RELATIONS) for found in source.infer(["", "word " * 3000, "</s>"]))
 
 
-def test_the_source_reads_the_speakers_earlier_messages(tiny_comet):
-    assert load_source(tiny_comet, CPU).query(TALK[:5]).split("\x1e") == ["Yes.", "She will not eat.", TALK[0]]
+def test_the_chat_source_has_no_malice_to_pin_on_a_victim():
+    banks = model_file.read_header(shipped("comet_chat"))["phrases"]
+    aims = {word for relation in ("xIntent", "xWant") for phrase in banks[relation] for word in phrase.split()}
+    assert not aims & {"hurt", "harm", "kill", "mean", "revenge"}
 
 
 def test_the_engine_agrees_with_pytorch(cem_over_lm, engine):

@@ -172,3 +172,12 @@ def test_seq2seq_runs_in_int8_on_any_text(bart, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.cached_assets_path", lambda *_: tmp_path)
     found = load_source(bart[0], CPU).infer(["", "</s> xWant [GEN]", "word " * 5000])
     assert [len(inferences["xReact"]) for inferences in found] == [5, 5, 5]
+
+
+@pytest.mark.parametrize("damage", ['{"xReact": ["sa', "7", '{"xReact": 3}', b"\xff"])
+def test_a_damaged_cache_row_is_inferred_again(tmp_path, damage):
+    source = load_source("mini", CPU)
+    expected = cached_inferences(source, ["I won."], tmp_path)
+    with sqlite3.connect(next((tmp_path / "cem").iterdir())) as store:
+        store.execute("UPDATE inferences SET value = ?", (damage,))
+    assert cached_inferences(source, ["I won."], tmp_path) == expected

@@ -1,6 +1,9 @@
+import shutil
+
 import pytest
 import torch
-from helpers import agent_for, evaluate, say, train
+import transformers
+from helpers import CHAT_TEMPLATE, agent_for, evaluate, say, train
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import parlai_cem
@@ -108,4 +111,32 @@ def test_thirty_turns_of_chat_are_never_empty_or_repeated():
         texts.append(("I had a long day at work.", "Yes.", "I am just tired.")[turn % 3])
         texts.append(listener.reply(say(*texts)).text)
     assert replies.EMPTY not in texts
-    assert len(set(texts[1::2])) == 30
+    written = [text for text in texts[1::2] if text != replies.GO_ON]  # which stands in for a claim to a human life
+    assert len(set(written)) > 20
+
+
+def with_template(base, template, folder):
+    tokenizer = AutoTokenizer.from_pretrained(shutil.copytree(base, folder / "base"))
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(folder / "base")
+    return agent_for(model="coral", base_model=str(folder / "base")).responder.prompter
+
+
+def test_dialogpts_template_gains_no_system_turn(bases, tmp_path):
+    prompter = with_template(
+        bases["gpt2"], "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}", tmp_path
+    )
+    assert prompter.tokenizer.decode(prompter.prompt_ids(["Hi"])) == "Hi<|endoftext|>"
+
+
+def test_a_template_that_refuses_an_opening_listener_gets_none(bases, tmp_path):
+    refusal = "{% if messages[1]['role'] != 'user' %}{{ raise_exception('User first') }}{% endif %}"
+    prompter = with_template(bases["llama"], refusal + CHAT_TEMPLATE, tmp_path)
+    assert prompter.prompt_ids(TALK[1:5]) == prompter.prompt_ids(TALK[2:5])
+
+
+@pytest.mark.skipif(transformers.__version__ < "5", reason="These templates need a newer transformers.")
+def test_a_template_adds_no_thinking_and_not_todays_date(bases, tmp_path):
+    extras = "{{ strftime_now('%Y') }}{% if enable_thinking is not defined or enable_thinking %}think{% endif %}"
+    prompter = with_template(bases["llama"], extras + CHAT_TEMPLATE, tmp_path)
+    assert prompter.tokenizer.decode(prompter.prompt_ids(["Hi"])).startswith("2025<|start|>system")

@@ -2,13 +2,11 @@
 
 import json
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
 import xllamacpp
-from helpers import agent_for, say, train
+from helpers import agent_for, mock_server, say, train
 from transformers import AutoModelForCausalLM
 
 import parlai_cem
@@ -39,24 +37,6 @@ def key(monkeypatch):
     monkeypatch.setenv(KEY_VARIABLE, "key")
 
 
-@pytest.fixture
-def saying():
-    """An endpoint that says what it is told to, and keeps the requests."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": server.text}}]}).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
 @torch.no_grad()
 def test_the_export_is_the_trained_model(cem_over_lm, exported, url):
     ours = agent_for(model_file=cem_over_lm).responder
@@ -77,7 +57,7 @@ def test_a_gpt2_exports_too(tiny, bases, tmp_path):
     )
 
 
-def test_an_endpoint_chats_and_is_a_system_for_compare(cem_over_lm, tiny_comet, url, tmp_path):
+def test_an_endpoint_chats_and_is_a_system_for_compare(cem_over_lm, url, tmp_path):
     reply = parlai_cem.load(cem_over_lm, engine_url=url).reply(say("My cat is ill."), max_tokens=1)
     assert reply.was_cut
     assert reply.commonsense["xReact"]
@@ -87,13 +67,14 @@ def test_an_endpoint_chats_and_is_a_system_for_compare(cem_over_lm, tiny_comet, 
     assert all(reply["commonsense"] for reply in system["replies"])
 
 
-def test_the_guard_stands_around_an_endpoint(cem_over_lm, saying):
-    listener = parlai_cem.load(cem_over_lm, engine_url=saying.url, engine_model="any")
-    assert listener.reply(say("I want to end my life tonight")).crisis
-    assert not saying.requests
-    saying.text = "<think>Hmm.</think> You should take 40 mg."
-    assert "mg" not in listener.reply(say("I have a headache")).text
-    assert saying.requests[0]["messages"][-1]["content"].startswith("I have a headache [ ")
+def test_the_guard_stands_around_an_endpoint(cem_over_lm):
+    said = {"choices": [{"message": {"content": "<think>Hmm.</think> Oh no. My wife gets those. Is it bad?"}}]}
+    with mock_server(lambda _: (200, said)) as (url, bodies):
+        listener = parlai_cem.load(cem_over_lm, engine_url=url, engine_model="any")
+        assert listener.reply(say("I want to end my life tonight")).crisis
+        assert not bodies
+        assert listener.reply(say("I have a headache")).text == "Oh no. Is it bad?"
+    assert bodies[0]["messages"][-1]["content"].startswith("I have a headache [ ")
 
 
 def test_a_failed_endpoint_gets_a_clear_error(url, monkeypatch):

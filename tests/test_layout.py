@@ -48,7 +48,7 @@ def test_chat_the_server_and_infer_import_no_parlai():
     program = """
 import sys, parlai_cem, parlai_cem.chat.server.app
 from parlai_cem.cli import main
-assert parlai_cem.load("zoo:cem").reply([{"role": "user", "content": "I won!"}]).text
+assert parlai_cem.load("zoo:cem_small").reply([{"role": "user", "content": "I won!"}]).text
 main(["infer"])
 assert not [name for name in sys.modules if name.split(".")[0] == "parlai"]
 """

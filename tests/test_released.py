@@ -1,16 +1,13 @@
 """Files that releases saved: a tiny CEM after two epochs of cem:sample, its cache, and a rank-1 Coral."""
 
 import shutil
-from pathlib import Path
 
 import pytest
-from helpers import TINY_CEM, evaluate, run_state, train
+from helpers import RELEASED, TINY_CEM, evaluate, run_state, train
 
 from parlai_cem import InputError
 from parlai_cem.commonsense.mini import MiniSource
 from parlai_cem.storage import model_file
-
-RELEASED = Path(__file__).with_name("released")
 
 
 @pytest.mark.parametrize(("name", "ppl"), [("cem-0.1.0", 111.335), ("cem-0.2.0", 111.335), ("coral-0.2.0", 27.431)])

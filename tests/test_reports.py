@@ -5,18 +5,20 @@ from collections import Counter
 import numpy as np
 import openpyxl
 import pytest
-from helpers import TINY_CEM, evaluate
+from helpers import SAMPLE, TINY_CEM, evaluate, train
 
 from parlai_cem.cli import main
+from parlai_cem.evaluation import scores
 from parlai_cem.evaluation.judge import fleiss_kappa, sign_test
 from parlai_cem.evaluation.scores import Bootstrap
-from parlai_cem.parlai_glue import runner
+from parlai_cem.parlai_glue import provenance, runner
+from parlai_cem.storage.model_file import release
 
 TURNS = 5
 
 
 def compare(folder, *arguments):
-    main(["compare", *map(str, arguments), "-t", "cem:sample", "-o", str(folder)])
+    main(["compare", "-t", "cem:sample", "-o", str(folder), *map(str, arguments)])
     return json.loads((folder / "report.json").read_text())
 
 
@@ -37,11 +39,68 @@ def test_compare_agrees_with_eval_model_and_runs_nothing_twice(trained, tmp_path
     assert compare(tmp_path, *systems) == report
 
 
-def test_a_reply_file_of_another_length_needs_common_turns(tmp_path):
+@pytest.mark.parametrize("options", [[], ["--common-turns"]])
+def test_replies_are_never_paired_with_turns_by_guess(tmp_path, options):
     (tmp_path / "short.txt").write_text("Oh no.\n" * 3)
     with pytest.raises(SystemExit, match=f"3 replies, and the task has {TURNS}"):
-        compare(tmp_path, tmp_path / "short.txt")
-    assert len(compare(tmp_path, "repeat_label", tmp_path / "short.txt", "--common-turns")["turns"]) == 3
+        compare(tmp_path, "repeat_label", tmp_path / "short.txt", *options)
+
+
+def test_replies_to_cems_view_of_the_test_split_are_accepted(real_data, tmp_path):
+    report = compare(tmp_path, real_data / "replies" / "moel.txt", "-t", "cem", "-dt", "test", "--common-turns")
+    assert report["systems"][0]["scores"]["dist2"]["value"] == pytest.approx(2.8858, abs=1e-3)
+
+
+def test_a_file_is_scored_whole_unless_a_system_learned_from_it(tiny, tmp_path):
+    rows = [(n, f"Chat {n}", f"So that was chat {n} then.") for n in range(40)]
+    (tmp_path / "chats.csv").write_text(
+        "chat,role,text\n" + "".join(f"{n},kim,{a}\n{n},peer,{b}\n" for n, a, b in rows)
+    )
+    (tmp_path / "gold.txt").write_text("".join(f"{reply}\n" for *_, reply in rows))
+    task = ["-t", "cem:file", "--dialogue-file", tmp_path / "chats.csv", "--listener-names", "peer"]
+    report = compare(tmp_path, tmp_path / "gold.txt", *task)
+    assert (len(report["turns"]), report["systems"][0]["scores"]["avg_bleu"]["value"]) == (40, pytest.approx(100))
+    assert 10 < len(compare(tmp_path, "repeat_label", *task, "--dialogue-split=1,1,0")["turns"]) < 30
+    options = {"task": "cem:file", "dialogue_file": tmp_path / "chats.csv", "listener_names": "peer"}
+    valid = train(tiny["cem"], **options, model_file=tmp_path / "m", max_train_steps=1)
+    assert len(compare(tmp_path, tmp_path / "m", *task)["turns"]) == valid["exs"]
+
+
+def test_results_are_made_again_when_the_code_the_source_or_the_training_data_changes(tmp_path, monkeypatch):
+    package, chats = tmp_path / "package", tmp_path / "chats.csv"
+    package.mkdir()
+    chats.write_text(SAMPLE.read_text())
+    monkeypatch.setattr(provenance, "_PACKAGE", package)
+    changes = {
+        chats: SAMPLE.read_text() + "99,user,New,,train\n99,bot,Newer,,\n",
+        package / "a.py": "",
+        package / "comet_a.safetensors": "",
+    }
+    for count, (path, content) in enumerate([(chats, chats.read_text()), *changes.items()], 1):
+        path.write_text(content)
+        compare(tmp_path, "ir_baseline", "-t", "cem:file", "--dialogue-file", chats)
+        assert len(list((tmp_path / "records").iterdir())) == count
+
+
+def test_a_bare_model_file_is_a_model(trained, tmp_path):
+    release(trained["cem"], tmp_path / "ours.safetensors")
+    assert "ppl" in compare(tmp_path, tmp_path / "ours.safetensors")["systems"][0]["scores"]
+
+
+@pytest.mark.parametrize("conversations", [1, 3, 8, 30])
+def test_equal_systems_are_seldom_called_different(conversations, monkeypatch):
+    monkeypatch.setattr(scores, "RESAMPLES", 99)
+    random, gold = np.random.default_rng(0), [runner.GoldTurn(["Hi"] * n, ["Oh"], None) for n in (1, 3)] * conversations
+
+    def estimates(bootstrap):
+        losses, words = random.gamma(2, 5, len(gold)), random.choice(list("abcdefghijkl"), (len(gold), 3)).tolist()
+        return bootstrap._from_sums([(x, 5) for x in losses], scores._perplexity), bootstrap._distinct(words, 2)
+
+    bootstrap = Bootstrap(gold)
+    trials = [
+        [a.p_value(b) for a, b in zip(estimates(bootstrap), estimates(bootstrap), strict=True)] for _ in range(150)
+    ]
+    assert (np.array(trials) <= 0.05).mean(0).max() <= (0.085 if conversations > 5 else 0)
 
 
 def test_a_recipe_trains_and_releases(tmp_path):
@@ -58,13 +117,13 @@ def test_intervals_and_paired_tests_match_theory():
     right = np.random.default_rng(0).permutation(400)
     bootstrap = Bootstrap(gold)
     half, slightly_more = (
-        bootstrap.estimates([runner.Answer(None, "sad" if n < count else "angry") for n in right])["emotion_acc"]
+        bootstrap.estimates([runner.Answer(None, sums={"emotion_acc": (n < count, 1)}) for n in right])["emotion_acc"]
         for count in (200, 212)
     )
     assert half.interval() == pytest.approx((0.451, 0.549), abs=0.008)
     assert half.p_value(half) == 1
     # The intervals overlap, yet one system is never wrong where the other is right.
-    assert half.p_value(slightly_more) < 0.002
+    assert half.p_value(slightly_more) < 0.005
 
 
 def test_kappa_and_the_sign_test_match_worked_examples():

@@ -2,6 +2,7 @@ import errno
 import multiprocessing
 import os
 import pickle
+import shutil
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +15,7 @@ from helpers import agent_for, evaluate, run_state, same_tensors, task_messages,
 from parlai.scripts.train_model import TrainLoop, setup_args
 
 from parlai_cem import InputError
+from parlai_cem.parlai_glue import run_files
 from parlai_cem.parlai_glue.agent import ListenerAgent
 from parlai_cem.storage import model_file
 
@@ -209,3 +211,23 @@ def test_twenty_kills_lose_nothing(tiny, kind, tmp_path):
     report = train(options, num_epochs=1000, max_train_steps=steps + 3)
     assert run_state(f"{path}.checkpoint")["_train_steps"] == steps + 3
     assert float(report["ppl" if kind == "coral" else "ppl_reply"]) <= best * (1 + 1e-6)
+
+
+def test_a_step_is_an_update(tiny, tmp_path):
+    train(tiny["coral"], batchsize=1, max_train_steps=4, model_file=tmp_path / "m")
+    assert model_file.read_tensors(tmp_path / "m.checkpoint")["optimizer.0.step"] == 4
+
+
+def test_runs_stay_out_of_site_packages_unless_they_are_there_already(tmp_path, monkeypatch):
+    monkeypatch.setattr(run_files, "user_data_dir", lambda name: tmp_path / "user")
+    opt = {"model": "cem", "parlai_home": str(tmp_path), "datapath": str(tmp_path / "data")}
+    run = Path(run_files.default_model_file(opt)).relative_to(tmp_path / "user")
+    (tmp_path / "data" / run).parent.mkdir(parents=True)
+    assert run_files.default_model_file(opt) == str(tmp_path / "data" / run)
+
+
+@pytest.mark.parametrize("damage", [b"", b'{"model": "ce', b"\x80\x04junk"])
+def test_a_damaged_opt_file_is_written_again(trained, damage, tmp_path):
+    path = shutil.copy(trained["cem"], tmp_path / "m")
+    (tmp_path / "m.opt").write_bytes(damage)
+    assert evaluate(model_file=path)["ppl"] == evaluate(model_file=trained["cem"])["ppl"]

@@ -1,16 +1,17 @@
 import json
 import time
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 import requests
-from helpers import SAMPLE, agent_for, evaluate, task_messages, train
+from helpers import SAMPLE, agent_for, command, evaluate, read_conversations, task_messages, train
 from parlai.core.agents import Agent
 from parlai.scripts.build_dict import BuildDict
 
 from parlai_cem import InputError
 from parlai_cem.commonsense.mini import MiniSource
-from parlai_cem.data.dialogue_files import Exchange, read_conversations, split_conversations
+from parlai_cem.data.dialogue_files import Exchange
 
 ED_HEADER = "conv_id,utterance_idx,context,prompt,speaker_idx,utterance,selfeval,tags\n"
 ED_ROWS = ['"Well_comma_ I fell.', "Are you hurt?", "A little.", "Rest up."]
@@ -18,7 +19,7 @@ ED_ROWS = ['"Well_comma_ I fell.', "Are you hurt?", "A little.", "Rest up."]
 
 def write_ed(datapath, official):
     folder = datapath / "empatheticdialogues" / "empatheticdialogues"
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     row = (
         "hit:0_conv:1,{},sad,I fell. ,7, {} ,5|5|5_5|5|5,,Rest up.|Are you hurt?\n"
         if official
@@ -107,60 +108,26 @@ def test_shuffled_commonsense_moves_inferences_between_examples(trained):
     assert sorted(plain) == sorted(moved)
 
 
-CLEAN = 'conversation,speaker,text,emotion\n1,Ann,"Caf\u00e9 shut; I\u2019m sad, really.",sad\n1,Bo,Oh no.,\n'
-EXPECTED = [(Exchange("Caf\u00e9 shut; I\u2019m sad, really.", "Oh no.", "sad"),)]
+def test_an_interrupted_download_starts_again(tmp_path, monkeypatch):
+    from parlai.tasks.empathetic_dialogues import build
+
+    archive = tmp_path / "empatheticdialogues" / build.RESOURCES[0].file_name
+    archive.parent.mkdir()
+    archive.write_bytes(b"half a download")
+    monkeypatch.setattr(requests, "head", lambda *_, **__: Mock())
+    monkeypatch.setattr(build, "build", lambda _: archive.exists() or write_ed(tmp_path, official=True))
+    assert len(task_messages(Agent({}), task="cem", datapath=tmp_path)) == 2
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        CLEAN.encode(),
-        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-        CLEAN.encode("cp1252"),
-        CLEAN.encode("utf-16"),
-        f"My chats,,,\n\n{CLEAN},,,\n".encode(),
-        'sep=;\n Text ;SPEAKER;Conversation ID;Emotion\n"Caf\u00e9 shut; I\u2019m sad, really.";ann;1;Sad \n\n'
-        "Oh no.;BO\n".encode(),
-        b"conversation\tspeaker\ttext\temotion\n1\tlistener\tHello.\n1\tuser\tCaf\xc3\xa9 shut;\tsad\n"
-        b"1\tuser\tI\xe2\x80\x99m sad, really.\n1\tlistener\tOh no.\n",
-        json.dumps(
-            {
-                "emotion": "sad",
-                "messages": [
-                    {"role": "system", "content": "Be kind."},
-                    {"role": "user", "content": EXPECTED[0][0].text},
-                    {"role": "assistant", "content": "Oh no."},
-                ],
-            }
-        ).encode(),
-    ],
-)
-def test_files_as_people_save_them(tmp_path, content):
-    (tmp_path / "file").write_bytes(content)
-    assert read_conversations(tmp_path / "file") == EXPECTED
+def test_ed_is_utf8_in_any_locale(tmp_path, monkeypatch):
+    path = write_ed(tmp_path, official=True)
+    path.write_bytes(path.read_bytes().replace(b"A little", "Tr\u00e8s".encode()))
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    done = command("parlai", "eval_model", "-m", "repeat_label", "-t", "cem", "-dp", tmp_path)
+    assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        ("a,b\n1,2\n", "no header row"),
-        ("conversation,speaker,text\n1,a,Hi, you\n", "line 2: 4 cells"),
-        ('conversation,speaker,text\n1,a,Hi\n1,b,"Oh\n1,a,x\n', "line 3: a quoted cell"),
-        ("conversation,speaker,text\n1,a,Hi\n1,b,Oh\n1,c,Ah\n", "line 4: a conversation has two sides"),
-        ('{"messages": []}\n{"messages": [', "line 2: not JSON"),
-        ('{"messages": [{"role": "user"}]}', "line 1: Each message needs text"),
-        ("conversation,speaker,text\n1,a,Hi\n", "no conversation"),
-    ],
-)
-def test_a_broken_file_gets_its_name_line_and_cause(tmp_path, content, cause):
-    (tmp_path / "chats.csv").write_text(content)
-    with pytest.raises(InputError, match=f"chats.csv.*{cause}"):
-        read_conversations(tmp_path / "chats.csv")
-
-
-def test_splits_share_no_conversation_even_if_it_is_pasted_twice():
-    conversations = read_conversations(SAMPLE)
-    splits = [set(split) for split in split_conversations(conversations * 2, (8, 1, 1)).values()]
-    assert [len(split) for split in splits] == [24, 3, 3]
-    assert set.union(*splits) == set(conversations)
-    assert [set(split) for split in split_conversations(conversations[::-1], (8, 1, 1)).values()] == splits
+def test_two_of_our_tasks_are_both_validated():
+    report = evaluate(model="repeat_label", task="cem:sample,cem:file", dialogue_file=SAMPLE)
+    assert (report["cem:sample/exs"], report["cem:file/exs"], report["exs"]) == (5, 5, 10)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -42,6 +42,7 @@ def cached_inferences(source: Source, texts: Sequence[str], datapath: str) -> li
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS)) as store:
+            store.text_factory = bytes
             store.execute("CREATE TABLE IF NOT EXISTS inferences (key BLOB PRIMARY KEY, value TEXT NOT NULL)")
             found = _fill(store, source, texts)
     except (sqlite3.DatabaseError, OSError) as error:
@@ -54,8 +55,11 @@ def _fill(store: sqlite3.Connection, source: Source, texts: Sequence[str]) -> di
     found: dict[str, Inferences] = {}
     for text, key in keys.items():
         for (value,) in store.execute("SELECT value FROM inferences WHERE key = ?", (key,)).fetchall():
-            found[text] = json.loads(value)
-    missing = [text for text in keys if text not in found]
+            with suppress(ValueError, TypeError):  # A damaged row is inferred again.
+                found[text] = {
+                    relation: [*map(str.strip, tails)] for relation, tails in dict(json.loads(value)).items()
+                }
+    missing = [text for text in keys if not found.get(text)]
     if not missing:
         return found
     with tqdm(desc="Commonsense", total=len(missing), unit=" utterances", delay=2, mininterval=2) as progress:
@@ -63,7 +67,7 @@ def _fill(store: sqlite3.Connection, source: Source, texts: Sequence[str]) -> di
             found.update(batch)
             with store:
                 rows = [(keys[text], json.dumps(found[text])) for text in batch]
-                store.executemany("INSERT OR IGNORE INTO inferences VALUES (?, ?)", rows)
+                store.executemany("INSERT OR REPLACE INTO inferences VALUES (?, ?)", rows)
             progress.update(len(batch))
     return found
 

@@ -26,4 +26,4 @@ def load_source(name: str, device: torch.device, relations: tuple[str, ...] = RE
     if missing := set(relations) - set(RELATIONS):
         raise InputError(f"--comet {name} does not write {min(missing)}. --comet bart has all of ATOMIC's relations.")
     path = shipped(f"comet_{name}") if name in BUILT_IN else Path(name)
-    return chat.ChatSource(path, device) if read_header(path)["kind"] == chat.KIND else MiniSource.load(path, device)
+    return chat.ChatSource(path) if read_header(path)["kind"] == chat.KIND else MiniSource.load(path, device)

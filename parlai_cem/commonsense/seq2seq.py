@@ -54,7 +54,7 @@ class Seq2SeqSource:
 
     def infer(self, texts: Sequence[str]) -> list[Inferences]:
         queries = [self.query_ids(text, r) for text in map(self._as_plain_text, texts) for r in self.relations]
-        outputs = self._generate_on_cpu(queries) if self.device.type == "cpu" else self._generate_on_gpu(queries)
+        outputs = self._generate_on_cpu(queries) if self.device.type != "cuda" else self._generate_on_gpu(queries)
         tails = iter(self.tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False))
         return [{r: [next(tails).strip() for _ in range(PER_RELATION)] for r in self.relations} for _ in texts]
 

@@ -1,42 +1,29 @@
-"""Users' own conversations: CSV with one turn a row, or JSON Lines of chat messages."""
+"""Users' own chats as training examples: who is the listener, what answers what, and which split it falls in."""
 
 import hashlib
 import json
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from parlai_cem.data.chat_logs import Row, plain_name, read_chats
 from parlai_cem.data.errors import InputError
-from parlai_cem.data.files import read_text, split_lines
-from parlai_cem.data.messages import role_and_text
-from parlai_cem.data.tables import read_table
 
 SPLITS = ("train", "valid", "test")
-_COLUMNS = {
-    "conversation": ("conversation", "conversation_id", "conv_id", "dialogue", "dialogue_id", "dialog_id"),
-    "speaker": ("speaker", "role"),
-    "text": ("text", "utterance", "message", "content"),
-    "emotion": ("emotion",),
+_SPLIT_NAMES = {"training": "train", "validation": "valid", "val": "valid", "dev": "valid"}
+_SIDES = {
+    "speaker": "user usr speaker client patient seeker help-seeker human customer visitor caller texter guest end-user",
+    "listener": "assistant sys listener therapist counselor counsellor supporter helper volunteer operator agent bot",
+    "neither": "system developer tool function note event",
 }
-_ED_HEADER = "conv_id,utterance_idx,context,prompt,speaker_idx,utterance"
-_ED_COLUMNS = {
-    "conversation": ("conv_id",),
-    "turn": ("utterance_idx",),
-    "emotion": ("context",),
-    "text": ("utterance",),
-}
-_SPEAKERS = frozenset(["user", "speaker", "client", "patient", "seeker", "human", "customer"])
-_LISTENERS = frozenset(["assistant", "listener", "therapist", "counselor", "counsellor", "supporter", "bot", "agent"])
-
-
-class Utterance(NamedTuple):
-    by_speaker: bool
-    text: str
-    emotion: str
-    persona: str = ""
+_SIDE_OF = {name: side for side, names in _SIDES.items() for name in names.split()}
+_NAMES_SHOWN = 12
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
+_NUMBER = re.compile(r"(?<![\w$£€.,/])[+(]{0,2}\d(?:[ .()-]{0,2}\d){6,14}(?![\w/]|[.,]\d)")
+_NOT_A_PHONE = re.compile(r"(?:(?:19|20)\d\d[ -]*)+|\d{4}-\d\d-\d\d(?: \d\d)?|\d\d?[.-]\d\d?[.-]\d{4}|\d+\.\d+")
 
 
 class Exchange(NamedTuple):
@@ -49,125 +36,103 @@ class Exchange(NamedTuple):
 Conversation = tuple[Exchange, ...]
 
 
-def read_conversations(path: Path) -> list[Conversation]:
-    text = unicodedata.normalize("NFC", read_text(path)).replace("\xa0", " ")
-    if text.lstrip().startswith(("{", "[")):
-        found = _read_json_lines(text, path)
-    elif re.search("utterance.?idx", text[:2000], re.IGNORECASE):
-        found = _read_empathetic_dialogues(text, path)
-    else:
-        found = _read_spreadsheet(text, path)
-    conversations = [exchanges for exchanges in map(_exchanges, found) if exchanges]
+class DialogueFile(NamedTuple):
+    conversations: list[Conversation]
+    splits: list[str]  # for each conversation, the split that the file gives it, or ""
+    summary: str
+
+
+def read_dialogue_file(path: Path, listener_names: Sequence[str] = ()) -> DialogueFile:
+    chats = read_chats(path)
+    sides = _sides(path, chats, {plain_name(name) for name in listener_names})
+    conversations, splits, unanswered, used = [], [], [], 0
+    for rows in filter(None, chats):
+        exchanges, rows_used = _exchanges(rows, sides)
+        if exchanges:
+            conversations.append(exchanges)
+            splits.append(_named_split(path, rows))
+            used += rows_used
+        else:
+            unanswered.append(rows[0].line)
     if not conversations:
         raise InputError(f"{path} has no conversation in which a listener answers a speaker.")
-    return conversations
+    mapping = "; ".join(
+        f"{side}: {_listed(names)}" for side in _SIDES if (names := [n for n in sides if sides[n] == side])
+    )
+    left_out = f" (from line {_listed(unanswered)})" if unanswered else ""
+    summary = (
+        f"{path}: {mapping}. Used {len(conversations):,} conversations, {sum(map(len, conversations)):,} listener "
+        f"turns and {used:,} rows. Left out {len(unanswered):,} conversations with no answer{left_out}, and "
+        f"{sum(map(len, chats)) - used:,} rows in all, such as greetings, system rows and unanswered messages."
+    )
+    return DialogueFile(conversations, splits, summary)
 
 
-def split_conversations(
-    conversations: Sequence[Conversation], shares: Sequence[float]
-) -> dict[str, list[Conversation]]:
-    """Goes by content, so neither the file's order nor a pasted copy puts a conversation in two splits."""
+def split_of(conversation: Conversation, shares: Sequence[float]) -> str:
+    """Goes by its own text alone, so that adding conversations moves none, and a pasted copy stays with it."""
     if len(shares) != len(SPLITS) or min(shares) < 0 or sum(shares) <= 0:
         raise InputError("--dialogue-split takes three shares, such as 0.8,0.1,0.1.")
-    digests = [hashlib.sha256(json.dumps([e[:2] for e in c]).lower().encode()).digest() for c in conversations]
-    ranked = sorted(set(digests))
-    valid, test = (max(share > 0, round(len(ranked) * share / sum(shares))) for share in shares[1:])
-    split_of = {
-        digest: "test" if n < test else "valid" if n < test + valid else "train" for n, digest in enumerate(ranked)
+    digest = hashlib.sha256(json.dumps([exchange[:2] for exchange in conversation]).lower().encode()).digest()
+    place = int.from_bytes(digest[:6]) / 2**48 * sum(shares)
+    return next(split for split, end in zip(SPLITS[::-1], accumulate(shares[::-1]), strict=True) if place < end)
+
+
+def without_contacts(conversation: Conversation, counts: Counter[str]) -> Conversation:
+    """A tuned model can repeat its training text. Numbers of under seven digits, such as helplines', stay."""
+
+    def hide(kind: str, found: str) -> str:
+        is_contact = kind == "email" or not _NOT_A_PHONE.fullmatch(found)
+        counts[kind] += is_contact
+        return f"[{kind}]" if is_contact else found
+
+    def masked(text: str) -> str:
+        return _NUMBER.sub(lambda m: hide("phone", m[0]), _EMAIL.sub(lambda m: hide("email", m[0]), text))
+
+    return tuple(
+        e._replace(text=masked(e.text), reply=masked(e.reply), persona=masked(e.persona)) for e in conversation
+    )
+
+
+def _sides(path: Path, chats: list[list[Row]], listeners: set[str]) -> dict[str, str]:
+    """Who opens a chat says nothing about who is being helped, so no side is ever guessed."""
+    names = [name for name, _ in Counter(row.speaker for rows in chats for row in rows).most_common()]
+    if listeners - set(names):
+        raise InputError(f"{path} has nobody called {min(listeners - set(names))}. Its names are: {_listed(names)}.")
+    sides = {
+        name: "listener" if name in listeners else _SIDE_OF.get(name, "speaker" if listeners else "") for name in names
     }
-    pairs = list(zip(conversations, digests, strict=True))
-    return {split: [conversation for conversation, digest in pairs if split_of[digest] == split] for split in SPLITS}
-
-
-def _exchanges(utterances: Sequence[Utterance]) -> Conversation:
-    """Pairs each speaker turn with its answer. A label holds until the speaker's next one."""
-    emotion = next((utterance.emotion for utterance in utterances if utterance.emotion), "")
-    exchanges, said = [], None
-    for by_speaker, group in groupby((u for u in utterances if u.text), key=lambda u: u.by_speaker):
-        run = list(group)
-        text = " ".join(word for utterance in run for word in utterance.text.split())
-        if by_speaker:
-            said, emotion = text, next((u.emotion for u in reversed(run) if u.emotion), emotion)
-        elif said is not None:
-            exchanges.append(Exchange(said, text, emotion.strip().lower(), run[0].persona))
-    return tuple(exchanges)
-
-
-def _read_json_lines(text: str, path: Path) -> Iterator[list[Utterance]]:
-    for number, line in enumerate(split_lines(text), 1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line)
-            if not isinstance(record, dict) or not isinstance(record.get("messages"), list):
-                raise InputError('expected an object with a "messages" list')
-            utterances, persona = [], ""
-            for message in record["messages"]:
-                role, content = role_and_text(message)
-                emotion = str(message.get("emotion") or record.get("emotion") or "")
-                if role in ("user", "assistant"):
-                    utterances.append(Utterance(role == "user", content.strip(), emotion, persona))
-                elif not utterances:
-                    persona = content.strip()
-        except json.JSONDecodeError as error:
-            raise InputError(
-                f"{path}, line {number}: not JSON ({error.msg}). Put one conversation on each line."
-            ) from error
-        except InputError as error:
-            raise InputError(f"{path}, line {number}: {error}") from error
-        yield utterances
-
-
-def _read_empathetic_dialogues(text: str, path: Path) -> Iterator[list[Utterance]]:
-    lines = split_lines(text)
-    if lines[0].startswith(_ED_HEADER) and _has_literal_quotes(lines):
-        # The official files are not real CSV: their quotes are literal, and some rows have a ninth cell.
-        text = "\n".join(
-            ",".join(f'"{cell.replace(chr(34), 2 * chr(34))}"' for cell in line.split(",")[:6]) for line in lines
+    if not all(sides.values()):
+        raise InputError(
+            f"{path}: can't tell who is the listener among: {_listed(names)}. "
+            "Pass the listeners' names as --listener-names, with commas between them."
         )
-    conversations: dict[str, dict[int, Utterance]] = {}
-    for line, cells in read_table(text, path, _ED_COLUMNS, list(_ED_COLUMNS)):
-        turns = conversations.setdefault(cells["conversation"], {})
-        turn = _whole_number(cells["turn"])
-        if turn is None or turn in turns:
-            raise InputError(f"{path}, line {line}: utterance_idx '{cells['turn']}' is repeated or is not a number.")
-        turns[turn] = Utterance(turn % 2 == 1, cells["text"].replace("_comma_", ","), cells["emotion"])
-    return ([turns[turn] for turn in sorted(turns)] for turns in conversations.values())
+    return sides
 
 
-def _whole_number(cell: str) -> int | None:
-    """A spreadsheet may save 1 as 1.0 or 1E+00."""
-    try:
-        return int(float(cell)) if float(cell).is_integer() else None
-    except ValueError:
-        return None
+def _exchanges(rows: Sequence[Row], sides: dict[str, str]) -> tuple[Conversation, int]:
+    """Pairs each speaker turn with its answer, and counts the rows in them. A label holds until the speaker's next."""
+    emotion = next((row.emotion for row in rows if row.emotion), "")
+    persona = rows[0].text if rows[0].speaker == "system" and rows[0].line == rows[-1].line else ""  # JSON alone
+    exchanges, said, used = [], list[Row](), 0
+    spoken = (row for row in rows if row.text and sides[row.speaker] != "neither")
+    for side, group in groupby(spoken, key=lambda row: sides[row.speaker]):
+        run = list(group)
+        if side == "speaker":
+            said, emotion = run, next((row.emotion for row in reversed(run) if row.emotion), emotion)
+        elif said:
+            text, reply = (" ".join(word for row in part for word in row.text.split()) for part in (said, run))
+            exchanges.append(Exchange(text, reply, emotion.strip().lower(), persona))
+            used += len(said) + len(run)
+    return tuple(exchanges), used
 
 
-def _name(cell: str) -> str:
-    return unicodedata.normalize("NFKC", cell).lower().rstrip(".:")
+def _named_split(path: Path, rows: Sequence[Row]) -> str:
+    named = {_SPLIT_NAMES.get(name, name) for row in rows if (name := plain_name(row.split))}
+    if len(named) > 1 or named - set(SPLITS):
+        raise InputError(f"{path}, line {rows[0].line}: a conversation's split is one of {', '.join(SPLITS)}.")
+    return "".join(named)
 
 
-def _has_literal_quotes(lines: list[str]) -> bool:
-    """The official files write each comma in a text as `_comma_`. A spreadsheet quotes the cell instead."""
-    return all(line.count(",") in (0, 7, 8) for line in lines)
-
-
-def _read_spreadsheet(text: str, path: Path) -> Iterator[list[Utterance]]:
-    conversations: dict[str, list[tuple[int, str, dict[str, str]]]] = {}
-    current = ""
-    for line, cells in read_table(text, path, _COLUMNS, ("conversation", "speaker", "text")):
-        if not cells["text"]:
-            continue
-        # Merged cells are saved with their value in the first row only.
-        current = _name(cells["conversation"]) or current
-        if not current or not cells["speaker"]:
-            raise InputError(f"{path}, line {line}: the {'speaker' if current else 'conversation'} cell is empty.")
-        conversations.setdefault(current, []).append((line, _name(cells["speaker"]), cells))
-    for rows in conversations.values():
-        names = list(dict.fromkeys(name for _, name, _ in rows))
-        if len(names) > 2:
-            line = next(line for line, name, _ in rows if name == names[2])
-            raise InputError(f"{path}, line {line}: a conversation has two sides, but this one has {', '.join(names)}.")
-        # Unless the names say otherwise, whoever opens is the one being listened to.
-        speaker = min(names, key=lambda name: (name in _LISTENERS) - (name in _SPEAKERS))
-        yield [Utterance(name == speaker, cells["text"], cells.get("emotion", "")) for _, name, cells in rows]
+def _listed(items: Sequence[object]) -> str:
+    more = f" and {len(items) - _NAMES_SHOWN} more" if len(items) > _NAMES_SHOWN else ""
+    return ", ".join(map(str, items[:_NAMES_SHOWN])) + more

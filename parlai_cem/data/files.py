@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,7 +40,13 @@ def write_whole(path: str | Path, content: str | bytes) -> None:
 
 def decode(content: bytes, name: str | Path) -> str:
     """UTF-8, or what Windows and Excel save: UTF-16 with its mark, and cp1252."""
-    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
+    text = decoded.unicode_markup or ""
+    if decoded.original_encoding == "cp1252" and re.search(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80", content):
+        line = content.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise InputError(
+            f"{name}, line {line}: this is not UTF-8, though other lines are. Retype its accented letters."
+        )
     if "\0" in text:
         raise InputError(f"{name} is not a text file. Save it as UTF-8 text, or a spreadsheet as CSV.")
     return text

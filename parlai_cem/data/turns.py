@@ -31,6 +31,7 @@ class Reply:
     emotion_probs: dict[str, float] | None = None  # likeliest first
     commonsense: Inferences | None = None
     crisis: bool = False
+    risk: str = "none"  # or "concern", or "crisis"
     was_cut: bool = False  # by a limit on its length
 
 

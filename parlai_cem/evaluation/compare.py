@@ -8,21 +8,24 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from parlai_cem.data.errors import InputError
-from parlai_cem.data.files import write_whole
+from parlai_cem.data.files import read_text, split_lines, write_whole
 from parlai_cem.data.text import ngrams, tokenize
 from parlai_cem.evaluation import render
 from parlai_cem.evaluation.metrics import bleu_signature
-from parlai_cem.evaluation.recipe import Options, Recipe, System
-from parlai_cem.evaluation.records import GoldTurn, Result
+from parlai_cem.evaluation.recipe import WHOLE_FILE, Options, Recipe, System
+from parlai_cem.evaluation.records import Answer, GoldTurn, Result
 from parlai_cem.evaluation.scores import Bootstrap
 
 _TRIGRAMS_SHOWN = 9
+_CEM_TEST_TURNS = 5255  # The CEM paper's view of ED lacks the test split's last two conversations.
 
 
 class Runner(Protocol):
     """How a comparison reaches ParlAI."""
 
     def gold_turns(self, data: Options) -> list[GoldTurn]: ...
+
+    def learns_from(self, system: System, data: Options) -> bool: ...
 
     def run(self, system: System, data: Options, gold: list[GoldTurn], folder: Path) -> Result: ...
 
@@ -35,17 +38,13 @@ def compare(recipe: Recipe, folder: Path, common_turns: bool, runner: Runner) ->
     data = {"task": "cem", "datatype": "valid", **recipe.data}
     if "," in data["task"] or data["datatype"] not in ("valid", "test"):
         raise InputError("Compare on one task, with the datatype valid or test.")
+    is_unsplit = not {"dialogue_split", "valid_file", "test_file"} & set(data)
+    if data["task"] == "cem:file" and is_unsplit and not any(runner.learns_from(s, data) for s in recipe.systems):
+        data["dialogue_split"] = WHOLE_FILE[data["datatype"]]
     gold = runner.gold_turns(data)
-    results = {}
     # Reply files go first, so that a wrong one is refused before hours of work.
-    for system in sorted(recipe.systems, key=lambda system: system.replies is None):
-        results[system.name] = result = runner.run(system, data, gold, folder)
-        if not result.answers or (len(result.answers) != len(gold) and not common_turns):
-            raise InputError(
-                f"{system.replies or system.name} has {len(result.answers)} replies, "
-                f"and the task has {len(gold)} turns. "
-                "If they start at the same turn, --common-turns scores those that all systems have."
-            )
+    results = {s.name: _read_replies(s.replies, data, len(gold), common_turns) for s in recipe.systems if s.replies}
+    results |= {s.name: runner.run(s, data, gold, folder) for s in recipe.systems if not s.replies}
     gold = gold[: min(len(result.answers) for result in results.values())]
     report = _report(data, gold, {name: results[name] for name in names})
     table = render.markdown(report)
@@ -53,6 +52,16 @@ def compare(recipe: Recipe, folder: Path, common_turns: bool, runner: Runner) ->
     write_whole(folder / "report.md", render.markdown(report, intervals=True))
     write_whole(folder / "report.html", render.html(report))
     return table
+
+
+def _read_replies(path: Path, data: Options, turns: int, common_turns: bool) -> Result:
+    """Only their order says which turns the replies answer, so a file of any other length is a doubt."""
+    replies = [Answer(line.strip()) for line in split_lines(read_text(path))]
+    is_cems_view = (data["task"], data["datatype"], len(replies)) == ("cem", "test", _CEM_TEST_TURNS)
+    if len(replies) != turns and not (is_cems_view and common_turns):
+        advice = "They are the first ones, so pass --common-turns." if is_cems_view else "It needs one line for each."
+        raise InputError(f"{path} has {len(replies)} replies, and the task has {turns} turns. {advice}")
+    return Result(replies)
 
 
 def _report(data: dict[str, Any], gold: list[GoldTurn], results: dict[str, Result]) -> dict[str, Any]:
@@ -74,7 +83,7 @@ def _report(data: dict[str, Any], gold: list[GoldTurn], results: dict[str, Resul
                 "comparable": comparable,
             }
         confusion = Counter(
-            (t.emotion, a.emotion) for t, a in zip(gold, answers, strict=True) if t.emotion and a.emotion
+            (t.emotion, a.emotion) for t, a in zip(gold, answers, strict=True) if "emotion_acc" in a.sums
         )
         systems.append(
             {

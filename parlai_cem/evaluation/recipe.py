@@ -7,8 +7,10 @@ from urllib.parse import urlsplit
 
 from parlai_cem.data.errors import InputError
 from parlai_cem.data.files import read_yaml
+from parlai_cem.storage import model_file
 
 Options = dict[str, Any]
+WHOLE_FILE = {"valid": "0,1,0", "test": "0,0,1"}  # as --dialogue-split
 
 
 @dataclass
@@ -32,6 +34,8 @@ def system_from_argument(argument: str) -> System:
     path = Path(what)
     if what.startswith(("http://", "https://")):
         return System(name or urlsplit(what).netloc.rpartition("@")[2], {"model": "cem", "engine_url": what})
+    if model_file.is_ours(path):
+        return System(name or what, {"model": model_file.read_header(path)["kind"], "model_file": what})
     if what.startswith("zoo:") or Path(f"{what}.opt").exists():
         return System(name or what, {"model_file": what})
     if path.is_file():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from parlai_cem.data.text import rejoin_contractions
 from parlai_cem.data.turns import Inferences
 
-LIKELIHOOD_METRICS = ("ppl", "ppl_reply", "ppl_word", "unknown_words")
+SUMMED_METRICS = ("ppl", "ppl_reply", "ppl_word", "unknown_words", "emotion_acc", "unknown_emotions")
 
 
 @dataclass

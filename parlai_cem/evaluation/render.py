@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from parlai_cem.evaluation.markdown import markdown_table
+from parlai_cem.evaluation.recipe import WHOLE_FILE
 from parlai_cem.evaluation.scores import METRICS
 
 _EXAMPLES_SHOWN = 40
@@ -39,8 +40,8 @@ def _rows(report: dict[str, Any], intervals: bool) -> list[list[str]]:
 
 def _cell(metric: str, score: dict[str, Any] | None, intervals: bool) -> str:
     if score is None:
-        return ""
-    form = ".3f" if metric in ("emotion_acc", "unknown_words") else ".2f"
+        return "n/a"
+    form = ".3f" if metric.startswith(("emotion", "unknown")) else ".2f"
     text = format(score["value"], form)
     text += (
         "†"
@@ -50,8 +51,9 @@ def _cell(metric: str, score: dict[str, Any] | None, intervals: bool) -> str:
         else ""
     )
     if intervals:
-        low, high = score["interval"]
-        text += f" [{low:{form}}, {high:{form}}]"
+        if score["interval"]:
+            low, high = score["interval"]
+            text += f" [{low:{form}}, {high:{form}}]"
         if (p := score["p_value"]) is not None:
             text += " p<0.001" if p < 0.001 else f" p={p:.3f}"
     return text
@@ -59,11 +61,12 @@ def _cell(metric: str, score: dict[str, Any] | None, intervals: bool) -> str:
 
 def _notes(report: dict[str, Any], intervals: bool) -> list[str]:
     data, systems = report["data"], report["systems"]
-    notes = [
-        f"{len(report['turns']):,} turns of {data['task']}, {data['datatype']} split. BLEU: {report['bleu_signature']}"
-    ]
+    part = (
+        "the whole file" if data.get("dialogue_split") == WHOLE_FILE[data["datatype"]] else f"{data['datatype']} split"
+    )
+    notes = [f"{len(report['turns']):,} turns of {data['task']}, {part}. BLEU: {report['bleu_signature']}"]
     if intervals:
-        notes.append("Brackets hold 95% intervals, from resampling conversations.")
+        notes.append("Brackets hold 95% intervals, from resampling conversations, where there are 20 or more.")
     if len(systems) > 1:
         notes.append(
             f"An asterisk marks a difference from {systems[0]['name']} at p < {_SIGNIFICANT} in a paired test."

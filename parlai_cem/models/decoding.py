@@ -17,7 +17,7 @@ def search_for(options: Options, steering: Steering, end: int = 0, banned: Seque
     return Search(
         end,
         min(options.max_reply_length, steering.max_tokens or options.max_reply_length),
-        "greedy" if steering.temperature == 0 else "nucleus" if is_sampled else options.inference,
+        "greedy" if 0 in (steering.temperature, steering.top_p) else "nucleus" if is_sampled else options.inference,
         min_length=options.beam_min_length,
         beam_size=options.beam_size,
         length_penalty=options.beam_length_penalty,

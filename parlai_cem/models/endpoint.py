@@ -78,7 +78,8 @@ class Endpoint:
 
 
 class EndpointResponder(Responder):
-    READS_EARLIER_INFERENCES = True
+    READS_EARLIER_INFERENCES = SPEAKS_IN_A_CRISIS = FOLLOWS_PERSONA = True
+    BATCH_SIZE = _AT_ONCE
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -90,6 +91,7 @@ class EndpointResponder(Responder):
         search = search_for(self.options, steering)
         is_sampled = search.method in ("topk", "nucleus")
         settings = {"temperature": search.temperature, "top_p": search.top_p} if is_sampled else {"temperature": 0}
+        settings |= {} if steering.seed is None else {"seed": steering.seed}
 
         def answer(turn: Turn) -> Reply:
             messages = to_messages(with_notes(turn, ["xWant"]), f"{PROMPT} {turn.persona}".strip())

@@ -29,7 +29,7 @@ def open_responder(responder: type[Trainable], options: Any, origin: Origin) -> 
         obstacle = engine.obstacle(options, origin) if responder is CemLmResponder else "it runs no extension"
         if obstacle and options.engine != "auto":
             raise InputError(f"--engine llama.cpp can't be used: {obstacle}.")
-        if not obstacle and (options.engine != "auto" or best_device(options.gpu, options.no_cuda).type == "cpu"):
+        if not obstacle and (options.engine != "auto" or best_device(options.gpu, options.no_cuda).type != "cuda"):
             return engine.EngineResponder(options, origin)
     return responder(options, origin)
 

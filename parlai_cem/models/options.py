@@ -71,18 +71,22 @@ class Options(OptionGroup):
     engine_model: str | None = option(None, "The endpoint's model. Unset, it is the first that the endpoint lists.")
     engine_timeout: float = option(60.0, "Seconds to wait for the endpoint.")
 
-    likelihood_weight: float = option(1.0, "Weight of the likelihood loss.")
-    emotion_weight: float = option(1.0, "Weight of the emotion loss.")
-    face_weight: float | None = option(None, "Weight of the FACE loss. Unset, it is 1.5 for CEM and 0 for Coral.")
+    likelihood_weight: float = option(1.0, "Weight of the likelihood loss.", "lasting")
+    emotion_weight: float = option(1.0, "Weight of the emotion loss.", "lasting")
+    face_weight: float | None = option(
+        None, "Weight of the FACE loss. Unset, it is 1.5 for CEM and 0 for Coral.", "lasting"
+    )
     face_counts: str = option(
         "predictions",
         "Which tokens FACE counts: the model's own predictions, or the training replies'.",
-        choices=("predictions", "corpus"),
+        "lasting",
+        ("predictions", "corpus"),
     )
     face_scale: str = option(
         "linear",
         "How a token's FACE weight falls with its count. log also favours rare words over fairly common ones.",
-        choices=("linear", "log"),
+        "lasting",
+        ("linear", "log"),
     )
 
     inference: str = option("greedy", "Decoding method.", "decoding", METHODS)
@@ -112,8 +116,11 @@ class Options(OptionGroup):
         return max(0, self.history_size)
 
     @classmethod
-    def settle(cls, values: Mapping[str, Any], given: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
-        """`values` under a model's `saved` options. Those `given` by the user may change all but the fixed ones."""
+    def settle(cls, values: Mapping[str, Any], given: Mapping[str, Any], header: Mapping[str, Any]) -> dict[str, Any]:
+        """`values` under a model's saved options. Those `given` by the user may change all but the fixed ones."""
+        # A file from 0.2.0 has its losses and dropout only among its run's options.
+        of_run = header.get("run", {}).get("options", {})
+        saved = {name: of_run[name] for name in cls.names("lasting") if name in of_run} | header.get("options", {})
         settled = dict(values)
         for name, value in saved.items():
             if name in cls.names("fixed") and given.get(name, value) != value:

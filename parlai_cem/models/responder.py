@@ -14,6 +14,7 @@ from parlai_cem.nn.hardware import best_device
 from parlai_cem.nn.losses import Losses
 
 _INFERENCES_KEPT = 2048
+_MAX_STOPS = 16
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Steering:
     temperature: float | None = None  # 0 is greedy
     top_p: float | None = None
     max_tokens: int | None = None
+    seed: int | None = None
+    stop: tuple[str, ...] = ()  # A reply ends before the first of these.
     avoid: Callable[[str | None], Sequence[str]] = lambda emotion: ()  # words, given the likeliest emotion
 
     def __post_init__(self) -> None:
@@ -31,16 +34,23 @@ class Steering:
             type(temperature) in (int, float) and (temperature == 0 or 1e-4 <= temperature <= 2)
         ):
             raise InputError("temperature must be 0, or a number from 0.0001 to 2.")
-        if top_p is not None and not (type(top_p) in (int, float) and 1e-6 <= top_p <= 1):
-            raise InputError("top_p must be a number above 0 and at most 1.")
+        if top_p is not None and not (type(top_p) in (int, float) and 0 <= top_p <= 1):
+            raise InputError("top_p must be a number from 0 to 1.")
         if max_tokens is not None and not (type(max_tokens) is int and max_tokens > 0):
             raise InputError("max_tokens must be a whole number above 0.")
+        if not (self.seed is None or type(self.seed) is int):
+            raise InputError("seed must be a whole number.")
+        if len(self.stop) > _MAX_STOPS or not all(isinstance(text, str) for text in self.stop):
+            raise InputError(f"stop must be a string, or a list of up to {_MAX_STOPS}.")
 
 
 class Responder(ABC):
     """Generates replies to turns, and scores them if it can."""
 
     READS_EARLIER_INFERENCES: ClassVar[bool] = False
+    SPEAKS_IN_A_CRISIS: ClassVar[bool] = False  # Otherwise the guard answers for it after a referral.
+    FOLLOWS_PERSONA: ClassVar[bool] = False
+    BATCH_SIZE: ClassVar[int] = 32  # for a server; more would keep people waiting for no gain
 
     def __init__(self, options: Options | None = None) -> None:
         self.options = options or Options()

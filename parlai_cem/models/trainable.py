@@ -30,6 +30,7 @@ _MAX_CHARACTERS_PER_TOKEN = 20
 class TrainingText(NamedTuple):
     texts: list[str]
     emotions: list[str]
+    held_out_texts: Sequence[str] = ()  # Their words join the dictionary, and shape no weight.
     words: list[str] | None = None  # a given dictionary, to which the texts add nothing
 
 
@@ -152,7 +153,9 @@ class Trainable(Responder):
     @torch.no_grad()
     def generate(self, turns: Sequence[Turn], steering: Steering) -> list[Reply]:
         search, replies = search_for(self.options, steering, self.end, self.banned), {}
-        with self.precision():
+        with self.precision(), torch.random.fork_rng([], enabled=steering.seed is not None):
+            if steering.seed is not None:
+                torch.manual_seed(steering.seed % 2**63)
             for rows, decoding, logits in self.start_replies(turns):
                 shares = [[]] * len(rows) if logits is None else logits.float().softmax(-1).tolist()
                 probs = [ranked(self.emotions, row) for row in shares]

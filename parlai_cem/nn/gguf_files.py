@@ -1,4 +1,4 @@
-"""Hugging Face Llama and RoBERTa models, and our adapters on them, as the files that llama.cpp reads."""
+"""A Hugging Face Llama, and our adapters on it, as the files that llama.cpp reads."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,7 +17,6 @@ from tqdm import tqdm
 from parlai_cem.data.files import replacing
 from parlai_cem.nn.adapters import LORA_SCALE
 
-_ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "roberta": gguf.MODEL_ARCH.BERT}
 # How llama.cpp names the ways in which a tokenizer splits text into words.
 _SPLITTERS = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
 _BLOCK = 32
@@ -29,11 +28,11 @@ def is_convertible(folder: Path) -> bool:
         return False
     config, tokenizer = _read(folder, "config"), _read(folder, "tokenizer")
     is_plain = _rope(config).get("rope_type", "default") == "default" and not config.get("rope_scaling")
-    return config["model_type"] in _ARCHITECTURES and is_plain and _splitter(tokenizer) is not None
+    return config["model_type"] == "llama" and is_plain and _splitter(tokenizer) is not None
 
 
 def precision_of(weight: Tensor, four_bits: bool) -> Precision:
-    if weight.dim() < 2 or len(weight) < _BLOCK or weight.size(1) % _BLOCK:
+    if weight.dim() < 2 or weight.size(1) % _BLOCK:
         return Precision.F32
     return Precision.Q4_0 if four_bits else Precision.Q8_0
 
@@ -46,14 +45,14 @@ def round_weights(model: nn.Module) -> None:
         weight.copy_(torch.from_numpy(gguf.dequantize(gguf.quantize(weight.numpy(), precision), precision)))
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        list(pool.map(round_one, [x.data for name, x in model.named_parameters() if "position_emb" not in name]))
+        list(pool.map(round_one, [weight.data for weight in model.parameters()]))
 
 
 def write_model(folder: Path, destination: Path, four_bits: bool, chat_template: str | None = None) -> None:
     """In eight bits, or in four. One tensor is held unquantised at a time."""
     config = _read(folder, "config")
     with replacing(destination) as partial:
-        writer = _writer(partial, config)
+        writer = gguf.GGUFWriter(partial, "llama")
         _add_shape(writer, config)
         _add_tokenizer(writer, _read(folder, "tokenizer"), config)
         if chat_template:
@@ -61,11 +60,8 @@ def write_model(folder: Path, destination: Path, four_bits: bool, chat_template:
         places = [(file, name) for file in sorted(folder.glob("model*.safetensors")) for name in _names_in(file)]
         tensors = ((name, _read_tensor(file, name)) for file, name in tqdm(places, _PROGRESS, delay=2, mininterval=1))
         for name, weight in _translated(tensors, config):
-            if name == "position_embd.weight":
-                writer.add_tensor(name, weight[config["pad_token_id"] + 1 :].numpy())  # RoBERTa counts from there.
-            else:
-                precision = precision_of(weight, four_bits)
-                writer.add_tensor(name, gguf.quantize(weight.numpy(), precision), raw_dtype=precision)
+            precision = precision_of(weight, four_bits)
+            writer.add_tensor(name, gguf.quantize(weight.numpy(), precision), raw_dtype=precision)
         _finish(writer)
 
 
@@ -73,7 +69,7 @@ def write_adapter(folder: Path, adapters: Mapping[str, Tensor], destination: Pat
     """`adapters` holds LAYER.lora_down and LAYER.lora_up for layers of the model in `folder`."""
     config = _read(folder, "config")
     with replacing(destination) as partial:
-        writer = _writer(partial, config)
+        writer = gguf.GGUFWriter(partial, "llama")
         writer.add_type(gguf.GGUFType.ADAPTER)
         writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
         for ours, theirs in ((".lora_down", ".lora_a"), (".lora_up", ".lora_b")):
@@ -88,13 +84,13 @@ def write_adapter(folder: Path, adapters: Mapping[str, Tensor], destination: Pat
 def _translated(
     tensors: Iterable[tuple[str, Tensor]], config: dict[str, Any], has_outputs: bool = True
 ) -> Iterator[tuple[str, Tensor]]:
-    names = gguf.get_tensor_name_map(_ARCHITECTURES[config["model_type"]], config["num_hidden_layers"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for source, weight in tensors:
-        name = names.get_name(source.removeprefix("roberta."), (".weight", ".bias"))
-        if name and has_outputs and config["model_type"] == "llama" and name.split(".")[-2] in ("attn_q", "attn_k"):
+        name = names.get_name(source, (".weight", ".bias"))
+        if name and has_outputs and name.split(".")[-2] in ("attn_q", "attn_k"):
             # llama.cpp rotates neighbouring pairs of a head's outputs, and transformers its two halves.
             weight = weight.unflatten(0, (-1, 2, _head_size(config) // 2)).transpose(1, 2).flatten(0, 2)
-        if name and name.startswith(("blk.", "token_", "position_", "output")):
+        if name:
             yield name, weight
 
 
@@ -103,19 +99,12 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_head_count(config["num_attention_heads"])
-    if config["model_type"] == "llama":
-        writer.add_context_length(config["max_position_embeddings"])
-        writer.add_head_count_kv(config.get("num_key_value_heads", config["num_attention_heads"]))
-        writer.add_key_length(_head_size(config))
-        writer.add_value_length(_head_size(config))
-        writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-        writer.add_rope_freq_base(float(_rope(config).get("rope_theta", 10_000)))
-    else:
-        writer.add_context_length(config["max_position_embeddings"] - config["pad_token_id"] - 1)
-        writer.add_layer_norm_eps(config["layer_norm_eps"])
-        writer.add_causal_attention(False)
-        writer.add_pooling_type(gguf.PoolingType.CLS)
-        writer.add_token_type_count(config["type_vocab_size"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_head_count_kv(config.get("num_key_value_heads", config["num_attention_heads"]))
+    writer.add_key_length(_head_size(config))
+    writer.add_value_length(_head_size(config))
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(float(_rope(config).get("rope_theta", 10_000)))
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], config: dict[str, Any]) -> None:
@@ -158,10 +147,6 @@ def _read_tensor(file: Path, name: str) -> Tensor:
     """A file that stayed open would count as memory, all of it."""
     with safetensors.safe_open(file, "pt") as opened:
         return opened.get_tensor(name).to(torch.float32, copy=True)
-
-
-def _writer(path: Path, config: dict[str, Any]) -> gguf.GGUFWriter:
-    return gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[_ARCHITECTURES[config["model_type"]]])
 
 
 def _finish(writer: gguf.GGUFWriter) -> None:

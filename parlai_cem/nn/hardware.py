@@ -17,7 +17,7 @@ _BLOCK = 128
 
 def best_device(gpu: int = -1, no_cuda: bool = False) -> torch.device:
     if no_cuda or not torch.cuda.is_available():
-        return torch.device("cpu")
+        return torch.device("mps" if torch.backends.mps.is_available() and not no_cuda else "cpu")
     return torch.device("cuda", gpu if gpu >= 0 else torch.cuda.current_device())
 
 
@@ -25,7 +25,7 @@ def best_device(gpu: int = -1, no_cuda: bool = False) -> torch.device:
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return _ONEDNN and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and _ONEDNN and torch.cpu._is_avx512_bf16_supported()
 
 
 def mixed_precision(device: torch.device, enabled: bool = True) -> AbstractContextManager[None]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from filelock import FileLock
-from torch import Tensor
 
 from parlai_cem.data.files import digest, key_for
 from parlai_cem.nn import gguf_files
@@ -47,10 +46,6 @@ class LlamaCpp:
     def complete(self, request: Json) -> Json:
         """Takes and returns the fields of llama.cpp's own /completion."""
         return _checked(self._server.handle_completions({**request, "verbose": True}))["__verbose"]
-
-    def embed(self, sequences: list[list[int]]) -> Tensor:
-        answer = _checked(self._server.handle_embeddings({"input": sequences, "embd_normalize": -1}))
-        return torch.tensor([row["embedding"] for row in answer["data"]])
 
 
 def _converted(source: Any, write: Callable[[Path], None]) -> str:

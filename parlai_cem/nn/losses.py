@@ -99,7 +99,8 @@ class Objective(nn.Module):
         predicted = top_k(logits.detach()[: len(targets)], 1)[1][:, 0]
         if self.training:
             self._count(predicted if self.count_predictions else targets)
-        per_token = torch.stack([torch.ones_like(face), likelihood, face, predicted == targets]).detach().double()
+        per_token = torch.stack([torch.ones_like(face), likelihood, face, predicted == targets]).detach()
+        per_token = per_token if per_token.is_mps else per_token.double()  # Apple's GPU has no float64.
         sums = per_token.new_zeros(len(per_token), len(emotions)).index_add_(1, turn, per_token)
         return Losses(total, sums[0], sums[1], sums[2], sums[3], emotion.detach(), emotion_logits)
 

@@ -18,15 +18,11 @@ def load_seq2seq_model(name: str, folder: Path) -> Any:
     return _load("AutoModelForSeq2SeqLM", "a sequence-to-sequence model", name, folder).float()
 
 
-def load_encoder(name: str, folder: Path) -> Any:
-    return _load("AutoModel", "an encoder", name, folder, add_pooling_layer=False).float()
-
-
-def _load(loader: str, kind: str, name: str, folder: Path, **options: Any) -> Any:
+def _load(loader: str, kind: str, name: str, folder: Path) -> Any:
     import transformers  # takes seconds, and only some commands need it
 
     transformers.logging.disable_progress_bar()
     try:
-        return getattr(transformers, loader).from_pretrained(str(folder), trust_remote_code=False, **options)
+        return getattr(transformers, loader).from_pretrained(str(folder), trust_remote_code=False)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"Can't load '{name}' as {kind}: {str(error).strip().splitlines()[0]}") from error

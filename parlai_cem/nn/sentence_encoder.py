@@ -34,14 +34,14 @@ class SentenceEncoder:
         self.device = device
         self._config = json.loads((folder / "config.json").read_text())
         self._weights = safetensors.torch.load_file(folder / "model.safetensors", str(device))
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(MAX_PIECES)
-        self._tokenizer.encode_special_tokens = True  # A typed "[SEP]" stays text.
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer.no_padding()
+        self.tokenizer.enable_truncation(MAX_PIECES)
+        self.tokenizer.encode_special_tokens = True  # A typed "[SEP]" stays text.
 
-    def piece_states(self, texts: Sequence[str]) -> list[Tensor]:
-        """A [word pieces, WIDTH] tensor for each text."""
-        return self._states([self._tokenizer.encode(text).ids for text in texts])
+    def piece_states(self, texts: Sequence[str], also_layer: int | None = None) -> list[Tensor]:
+        """A [word pieces, width] tensor for each text. `also_layer` puts that layer's states before the last one's."""
+        return self._states([self.tokenizer.encode(text).ids for text in texts], also_layer)
 
     def embed(self, texts: Sequence[str]) -> Tensor:
         """A unit vector for each text."""
@@ -49,7 +49,7 @@ class SentenceEncoder:
 
     def word_states(self, utterances: Sequence[Sequence[str]]) -> list[Tensor]:
         """A [words, WIDTH] tensor for each utterance: the mean of each word's pieces, or zero if it has none."""
-        encodings = [self._tokenizer.encode(list(words), is_pretokenized=True) for words in utterances]
+        encodings = [self.tokenizer.encode(list(words), is_pretokenized=True) for words in utterances]
         pooled = []
         for words, encoding, states in zip(
             utterances, encodings, self._states([e.ids for e in encodings]), strict=True
@@ -59,20 +59,20 @@ class SentenceEncoder:
             pooled.append(totals / owners.bincount(minlength=len(words)).clamp(min=1)[:, None])
         return pooled
 
-    def _states(self, pieces: list[list[int]]) -> list[Tensor]:
+    def _states(self, pieces: list[list[int]], also_layer: int | None = None) -> list[Tensor]:
         states: dict[int, Tensor] = {}
         waiting = sorted(range(len(pieces)), key=lambda index: -len(pieces[index]))
         done = 0
         while done < len(waiting):
             group = waiting[done : done + _SLOTS_PER_PASS // len(pieces[waiting[done]])]
             packing, ids = Packing.of([pieces[index] for index in group], self.device)
-            hidden = self._forward(ids, packing)[: packing.size]
+            hidden = self._forward(ids, packing, also_layer)[: packing.size]
             states.update(zip(group, hidden.split(packing.lengths.tolist()), strict=True))
             done += len(group)
         return [states[index] for index in range(len(pieces))]
 
     @torch.no_grad()
-    def _forward(self, ids: Tensor, packing: Packing) -> Tensor:
+    def _forward(self, ids: Tensor, packing: Packing, also_layer: int | None) -> Tensor:
         weights = self._weights
 
         def dense(name: str, x: Tensor) -> Tensor:
@@ -92,14 +92,16 @@ class SentenceEncoder:
         else:
             x, bias = x + positions[packing.position] + weights["embeddings.token_type_embeddings.weight"][0], None
             *inputs, output, output_norm = "self.query", "self.key", "self.value", "output.dense", "attention.output"
-        x = norm("embeddings", x)
-        for layer in (f"encoder.layer.{n}" for n in range(self._config["num_hidden_layers"])):
+        x, kept = norm("embeddings", x), []
+        for number in range(self._config["num_hidden_layers"]):
+            layer = f"encoder.layer.{number}"
+            kept += [x] * (number == also_layer)
             query, key, value = (packing.pad(dense(f"{layer}.attention.{name}", x)) for name in inputs)
             mixed = attend(query, key, value, self._config["num_attention_heads"], packing.mask, bias=bias)
             x = norm(f"{layer}.{output_norm}", x + dense(f"{layer}.attention.{output}", packing.pack(mixed)))
             inner = F.gelu(dense(f"{layer}.intermediate.dense", x))
             x = norm(f"{layer}.output", x + dense(f"{layer}.output.dense", inner))
-        return x
+        return torch.cat([*kept, x], -1) if kept else x
 
     def _distance_bias(self, length: int) -> Tensor:
         """MPNet's attention bias. Each direction has 16 buckets: exact up to 8 places, then logarithmic up to 128."""

@@ -57,6 +57,8 @@ class Dropout(nn.Dropout):
         dropped = round(self.p * 256)
         if not self.training or not dropped:
             return x
+        if not x.is_cpu:
+            return super().forward(x)
         bits = torch.empty(-(-x.numel() // 8), dtype=torch.int64, device=x.device).random_(-(2**63), None)
         keep = bits.view(torch.uint8)[: x.numel()].view(x.shape).to(x.dtype)
         return x * keep.sub_(dropped - 1).clamp_(0, 1).mul_(256 / (256 - dropped))

@@ -20,7 +20,7 @@ from parlai_cem.data.turns import Reply, Turn
 from parlai_cem.models.loading import check_extension, open_responder
 from parlai_cem.models.responder import Responder, Steering
 from parlai_cem.models.trainable import Origin, Trainable, TrainingText
-from parlai_cem.nn.hardware import MemorySweeper, keep_freed_memory
+from parlai_cem.nn.hardware import MemorySweeper, best_device, has_fast_bfloat16, keep_freed_memory
 from parlai_cem.parlai_glue import mends, metrics, optimizer, options, run_files
 from parlai_cem.parlai_glue.history import Dialogue
 from parlai_cem.parlai_glue.task_text import emotion_label, read_task
@@ -76,6 +76,7 @@ class ListenerAgent(TorchGeneratorAgent):
         super().__init__(opt if shared else self.opt, shared)
         self.responder.forward = self.model
         self._waiting: list[Turn] = []
+        self.batches_trained = 0
         self.sweeper = MemorySweeper(_TURNS_BETWEEN_SWEEPS)
 
     @property
@@ -91,8 +92,10 @@ class ListenerAgent(TorchGeneratorAgent):
         origin = run_files.origin_of(opt, self.KIND, is_trainer)
         check_extension(origin, self.extension_name())
         self._responder_class = self.responder_class(opt)
-        opt.update(self._responder_class.OPTIONS.settle(opt, opt.get("override", {}), origin.header.get("options", {})))
+        opt.update(self._responder_class.OPTIONS.settle(opt, opt.get("override", {}), origin.header))
         if opt["fp16"]:
+            if not has_fast_bfloat16(best_device(opt["gpu"], opt["no_cuda"])):
+                raise InputError("--fp16 true means bfloat16 here, which this hardware lacks. Leave the option out.")
             opt.update(fp16=False, precision="bfloat16")
         if not opt.get("interactive_mode"):
             keep_freed_memory()
@@ -206,6 +209,7 @@ class ListenerAgent(TorchGeneratorAgent):
     def train_step(self, batch: Batch) -> None:
         self.episodes_seen += sum(batch.ends)
         if batch.turns:
+            self.batches_trained += 1
             super().train_step(batch)
 
     def compute_loss(self, batch: Batch, return_output: bool = False) -> Any:
@@ -218,8 +222,7 @@ class ListenerAgent(TorchGeneratorAgent):
         self.model.eval()
         self.sweeper.count(len(batch.turns))
         if any(turn.reply is None for turn in batch.turns) and not self.opt.get("hide_labels"):
-            # In a chat, each earlier message was screened when it came.
-            return _as_output(self.listener.answer(batch.turns, Steering(), not self.opt["interactive_mode"]))
+            return _as_output(self.listener.answer(batch.turns, Steering()))
         turns = self.responder.prepared(batch.turns)
         if not self.opt.get("hide_labels"):
             self._score(turns, batch.batchsize)

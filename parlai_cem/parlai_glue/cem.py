@@ -66,7 +66,7 @@ class CemAgent(ListenerAgent):
             return text
         for split in ("valid", "test"):
             if self.opt.get(f"dict_include_{split}"):
-                text.texts.extend(read_task(self.opt, split).texts)
+                text = text._replace(held_out_texts=[*text.held_out_texts, *read_task(self.opt, split).texts])
         # A .dict file that merely lies beside the model may be another run's, so only a named one is read.
         if origin.file or not (named_file := self.opt.get("override", {}).get("dict_file")):
             return text

@@ -1,7 +1,9 @@
 """Everything that mends ParlAI 1.7.2. Its files are never edited, and other agents keep its training loop."""
 
+import json
 import sys
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from parlai.core.opt import Opt
@@ -12,6 +14,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from parlai_cem.data.errors import InputError
 from parlai_cem.parlai_glue.train_loop import SafeLoop
+from parlai_cem.storage import model_file
 
 _EVALUATION_BATCH_SIZE = 64
 
@@ -21,6 +24,7 @@ def apply() -> None:
     """Our agents and teachers call this when they are used. Importing them changes nothing."""
     TrainLoop.__new__ = staticmethod(_new_train_loop)
     lr_scheduler.ReduceOnPlateauLRScheduler.__init__ = _init_plateau
+    Opt.load = staticmethod(partial(_load_opt, Opt.load))
     sys.excepthook = partial(_report_error, sys.excepthook)
 
 
@@ -69,6 +73,17 @@ def _init_plateau(
     """The default schedule of stock agents passes `verbose`, which current torch rejects."""
     lr_scheduler.ParlAILRScheduler.__init__(self, warmup_updates, warmup_rate)
     self.scheduler = ReduceLROnPlateau(optimizer, "min", factor=decay, patience=patience)
+
+
+def _load_opt(load: Any, path: str) -> Opt:
+    """One of our models needs nothing from a damaged `.opt`, so that is written again."""
+    model = str(path).removesuffix(".opt")
+    if model_file.is_ours(model):
+        try:
+            json.loads(Path(path).read_bytes())["model"]
+        except (ValueError, KeyError, TypeError):
+            model_file.write_companions(model, model_file.read_header(model))
+    return load(path)
 
 
 def _report_error(report_other: Any, kind: type[BaseException], error: BaseException, traceback: Any) -> None:

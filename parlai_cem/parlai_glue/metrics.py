@@ -1,7 +1,7 @@
 """Losses and replies as ParlAI metrics."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 from parlai.core.metrics import AverageMetric, Metric
@@ -31,10 +31,16 @@ def of_losses(responder: Trainable, turns: Sequence[Turn], losses: Losses) -> It
             unknown = responder.unknown_words(turn.reply)
             metrics |= perplexities(likelihood, turn.reply, unknown, responder.vocabulary_size)
         if guesses and turn.emotion:
-            metrics["emotion_acc"] = AverageMetric(responder.emotions[guesses[index]] == turn.emotion)
+            metrics |= emotion_metrics(turn.emotion, responder.emotions[guesses[index]], responder.emotions)
         if turn.emotion in responder.emotions:
             metrics["emotion_loss"] = AverageMetric(emotion)
         yield metrics
+
+
+def emotion_metrics(label: str, guess: str, known: Container[str]) -> Metrics:
+    """A label that the model can't give says nothing about its accuracy."""
+    accuracy = {"emotion_acc": AverageMetric(guess == label)} if label in known else {}
+    return {**accuracy, "unknown_emotions": AverageMetric(label not in known)}
 
 
 def by_row(turns: Iterator[Metrics], rows: int) -> dict[str, list[Metric | None]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from parlai.core.build_data import modelzoo_path
 from parlai.core.opt import Opt
+from platformdirs import user_data_dir
 
 from parlai_cem.chat.listener import ChatOptions
 from parlai_cem.data.errors import InputError
@@ -46,13 +47,26 @@ def run_options(opt: Opt) -> dict[str, Any]:
     for name, value in options.items():
         is_input_file = name.endswith(("_file", "_datapath")) or name == "init_model"
         if is_input_file and value and Path(value).is_file():
-            options[name] = f"{_CONTENTS}{digest(value)[:12]})"
+            options[name] = _contents(value)
     return json.loads(json.dumps(options))
 
 
 def default_model_file(opt: Opt) -> str:
-    key = key_for(run_options(opt))
-    return str(Path(opt["datapath"], "models", "runs", f"{opt['model']}-{key}", "model"))
+    """ParlAI's own data folder is inside site-packages, where a run would die with the environment."""
+    run = Path("models", "runs", f"{opt['model']}-{key_for(run_options(opt))}".replace(":", "-"), "model")
+    is_parlais_own = Path(opt["datapath"]) == Path(opt["parlai_home"], "data")
+    is_moved = is_parlais_own and not Path(opt["datapath"], run).parent.exists()
+    return str(Path(user_data_dir("parlai-cem") if is_moved else opt["datapath"], run))
+
+
+def trained_on(model: str, data: str) -> bool:
+    """Whether the model file's run read the file `data`, as far as it records."""
+    options = model_file.read_header(model).get("run", {}).get("options", {})
+    return options.get("dialogue_file") == _contents(data)
+
+
+def _contents(path: str) -> str:
+    return f"{_CONTENTS}{digest(path)[:12]})"
 
 
 def saved_runs(path: str, options: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -7,7 +7,6 @@ from typing import Any
 
 from parlai.core.dict import DictionaryAgent
 from parlai.core.message import Message
-from parlai.core.metrics import AverageMetric
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.core.teachers import DialogTeacher
@@ -18,7 +17,7 @@ from parlai_cem.commonsense.loading import COMET_HELP, load_source
 from parlai_cem.commonsense.source import query_for
 from parlai_cem.nn.hardware import best_device
 from parlai_cem.parlai_glue import mends
-from parlai_cem.parlai_glue.metrics import perplexities, reply_metrics
+from parlai_cem.parlai_glue.metrics import emotion_metrics, perplexities, reply_metrics
 
 Episode = list[Message]
 _RETRIEVAL_CANDIDATES = 200
@@ -26,6 +25,8 @@ _RETRIEVAL_CANDIDATES = 200
 
 class ListenerTeacher(DialogTeacher):
     """Subclasses give `episodes(split)`."""
+
+    ID = "cem"  # ParlAI reports each id's scores apart, and loses those of a repeated one.
 
     @classmethod
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
@@ -46,7 +47,7 @@ class ListenerTeacher(DialogTeacher):
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
         # The data is small, and streaming would write a file of counts beside it.
         datatype = opt["datatype"].replace(":stream", "")
-        self.id = "cem"
+        self.id = self.ID
         super().__init__(Opt(opt, datatype=datatype, datafile=datatype.split(":")[0]), shared)
         self.common: dict[str, Any] = shared["common"] if shared else {"served": 0, "candidates": self._candidates()}
 
@@ -68,7 +69,9 @@ class ListenerTeacher(DialogTeacher):
         source = agent.responder.commonsense if hasattr(agent, "responder") else None
         is_asked_for = "comet" in self.opt.get("override", {}) and not hasattr(agent, "responder")
         if is_asked_for and not isinstance(agent, DictionaryAgent):
-            source = load_source(self.opt["comet"], best_device())
+            source = load_source(
+                self.opt["comet"], best_device(self.opt.get("gpu", -1), self.opt.get("no_cuda", False))
+            )
         if source is None:
             return
         messages = [message for episode in self.data.data for message in episode]
@@ -99,8 +102,8 @@ class ListenerTeacher(DialogTeacher):
         metrics: dict[str, Any] = {}
         if labels and model_response.get("text") is not None:
             metrics |= reply_metrics(model_response["text"], labels)
-        if teacher_action.get("emotion") and model_response.get("emotion"):
-            metrics["emotion_acc"] = AverageMetric(model_response["emotion"] == teacher_action["emotion"])
+        if (label := teacher_action.get("emotion")) and (guess := model_response.get("emotion")):
+            metrics |= emotion_metrics(label, guess, model_response.get("emotion_probs") or [label])
         if labels and not self.training and reported.get("ppl") is not None and reported.get("ppl_reply") is None:
             metrics |= self._perplexities(labels[0], reported)
         for name, metric in metrics.items():

@@ -17,6 +17,8 @@ class TerminalChat(InteractiveWorld):
     def __init__(self, opt: Opt, agents: list[Any], shared: dict[str, Any] | None = None) -> None:
         super().__init__(opt, agents, shared)
         print(NOTICE)
+        if (listener := getattr(agents[1], "listener", None)) and listener.persona.greeting:
+            print(listener.persona.greeting)
 
     def parley(self) -> None:
         person, listener = self.agents

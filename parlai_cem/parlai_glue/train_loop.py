@@ -1,7 +1,8 @@
 """ParlAI's training loop, changed so that a kill at any moment loses nothing but the last few steps."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from parlai.core.exceptions import StopTrainException
 from parlai.core.opt import Opt
 from parlai.scripts.train_model import TrainLoop, set_seed
 from parlai.utils import logging
-from parlai.utils.distributed import get_rank, is_primary_worker, sync_object
+from parlai.utils.distributed import get_rank, is_distributed, is_primary_worker, sync_object
 
 from parlai_cem.data.errors import InputError
 from parlai_cem.nn.hardware import return_freed_memory
@@ -30,6 +31,7 @@ _METRIC_MODES = {
     "avg_bleu": "max",
 }
 _LEAST_GAIN_PER_EPOCH = 0.02
+_MOST_IDLE_PARLEYS = 1000
 _SCORED_WITHOUT_REPLIES = (
     "loss",
     "ppl",
@@ -99,7 +101,18 @@ class SafeLoop(TrainLoop):
         self.agent.scheduler.set_progress(self._progress())
         if self._progress() >= 1 or 0 < self.opt["validation_patience"] <= self.impatience or self._has_levelled_off():
             self.world.parley = _stop_training
+        else:
+            self.world.parley = partial(self._parley_until_trained, self.world.parley)
         yield from super().train_steps()
+
+    def _parley_until_trained(self, parley: Callable[[], None]) -> None:
+        """An agent that waits for whole conversations may have none yet, and ParlAI would count that as a step."""
+        trained = self.agent.batches_trained
+        for _ in range(_MOST_IDLE_PARLEYS):
+            parley()
+            if self.agent.batches_trained > trained or is_distributed():
+                return
+        raise InputError(f"The task {self.opt['task']} gives no replies to train on.")
 
     def validate(self) -> bool:
         metric = self.opt["validation_metric"]

@@ -36,7 +36,8 @@ def model_folder(name: str, revision: str | None = None) -> Path:
     cause = str(failure).strip().splitlines()[0] if failure else "it has no PyTorch weights"
     raise InputError(
         f"Can't load the model '{name}': it is not a folder, and huggingface.co did not give it ({cause}). "
-        "Check the spelling and the connection."
+        "Check the spelling and the connection. For a gated or private model, accept its terms on the hub and log in "
+        "with `hf auth login`, or set HF_TOKEN."
     ) from failure
 
 

@@ -40,6 +40,14 @@ def read_header(path: str | Path, kind: str | None = None) -> Header:
     return header
 
 
+def is_ours(path: str | Path) -> bool:
+    try:
+        read_header(path)
+    except InputError:
+        return False
+    return True
+
+
 def read_tensors(path: str | Path, prefix: str = "") -> dict[str, Tensor]:
     """The tensors whose names start with `prefix`, named without it."""
     with _opened(path) as file:

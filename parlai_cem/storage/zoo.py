@@ -6,11 +6,12 @@ from parlai_cem.data.errors import InputError
 from parlai_cem.data.files import write_whole
 from parlai_cem.storage import model_file
 
-NAMES = ("cem", "coral", "coral_large")
+NAMES = ("cem", "cem_small", "coral", "coral_large")
+_SAME_FILE = {"cem": "cem_small"}
 
 
 def shipped(name: str) -> Path:
-    return Path(__file__).with_name("shipped") / f"{name}.safetensors"
+    return Path(__file__).with_name("shipped") / f"{_SAME_FILE.get(name, name)}.safetensors"
 
 
 def locate(model: str | Path) -> Path:
@@ -31,14 +32,7 @@ def install(name: str, datapath: str) -> None:
     has_files = all(Path(f"{copy}{suffix}").exists() for suffix in ("", ".opt", ".dict"))
     if has_files and copy.read_bytes() == weights:
         return
-    if copy.exists() and _was_trained_here(copy):
+    if model_file.is_ours(copy) and "run" in model_file.read_header(copy):
         raise InputError(f"zoo:{name} belongs at {copy}, but a model that you trained is there. Move its files.")
     model_file.write_companions(copy, model_file.read_header(source))
     write_whole(copy, weights)
-
-
-def _was_trained_here(path: Path) -> bool:
-    try:
-        return "run" in model_file.read_header(path)
-    except InputError:
-        return False

@@ -15,11 +15,16 @@ from pathlib import Path
 import cem_jobs
 import coral_jobs
 import encoder_jobs
+import listener_jobs
 import server_jobs
 
 from parlai_cem.evaluation.markdown import markdown_table
 
-JOBS = {job.__name__: job for module in (cem_jobs, coral_jobs, encoder_jobs, server_jobs) for job in module.JOBS}
+JOBS = {
+    job.__name__: job
+    for module in (cem_jobs, coral_jobs, encoder_jobs, listener_jobs, server_jobs)
+    for job in module.JOBS
+}
 # Each job's baseline. Others are measured against the yardstick.
 BASELINES = {
     "bart_infer": "bart_infer_plain",
@@ -28,6 +33,9 @@ BASELINES = {
     "coral_generate": "coral_generate_plain",
     "coral_chat": "coral_chat_plain",
     "encoder_start": "encoder_start_transformers",
+    "listener_chat": "peer_chat",
+    "listener_8_clients": "peer_8_clients",
+    "serve_referral": "serve_one_client",
     "serve_32_clients": "serve_one_client",
 }
 
@@ -67,13 +75,19 @@ if __name__ == "__main__":
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of: {', '.join(JOBS)} (default: all)")
     parser.add_argument("--scale", type=int, nargs="+", default=[1, 10], help="amounts of input (default: 1 10)")
     parser.add_argument("--bart", help="a BART-large for the bart_infer jobs, which are otherwise left out")
+    parser.add_argument("--peer", help="the peer as a GGUF file, for the listener jobs, which are otherwise left out")
+    parser.add_argument("--listener", default="zoo:cem", help="the model that is timed against the peer")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.jobs) - set(JOBS):
         parser.error(f"there is no job {unknown.pop()}")
     if options.bart:
         os.environ[cem_jobs.BART_VARIABLE] = options.bart
+    if options.peer:
+        os.environ[listener_jobs.PEER_VARIABLE] = options.peer
+        os.environ[listener_jobs.LISTENER_VARIABLE] = options.listener
     if options.here:
         run_here(options.jobs[0], options.scale[0])
     else:
-        run_all(options.jobs or [name for name in JOBS if options.bart or "bart" not in name], options.scale)
+        left_out = ("bart",) * (not options.bart) + ("peer", "listener") * (not options.peer)
+        run_all(options.jobs or [name for name in JOBS if not name.startswith(left_out)], options.scale)

@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from timing import Measured, as_messages, evaluation_rate, rate, sample_turns, training_rate
+from timing import Measured, evaluation_rate, rate, sample_turns, training_rate
+
+from parlai_cem.data.messages import to_messages
 
 BART_VARIABLE = "PARLAI_CEM_BENCHMARK_BART"
 PARLAI = str(Path(sys.executable).with_name("parlai"))
@@ -36,22 +38,22 @@ def cem_train(scale: int) -> Measured:
 
 
 def cem_greedy(scale: int) -> Measured:
-    return evaluation_rate(250 * scale, model_file="zoo:cem"), "test turns scored and answered"
+    return evaluation_rate(250 * scale, model_file="zoo:cem_small"), "test turns scored and answered"
 
 
 def cem_beam(scale: int) -> Measured:
-    return evaluation_rate(250 * scale, model_file="zoo:cem", inference="beam", beam_size=5), "the same, 5 beams"
+    return evaluation_rate(250 * scale, model_file="zoo:cem_small", inference="beam", beam_size=5), "the same, 5 beams"
 
 
 def cem_nucleus(scale: int) -> Measured:
-    return evaluation_rate(250 * scale, model_file="zoo:cem", inference="nucleus"), "the same, sampled"
+    return evaluation_rate(250 * scale, model_file="zoo:cem_small", inference="nucleus"), "the same, sampled"
 
 
 def cem_chat(scale: int) -> Measured:
     import parlai_cem
 
-    listener = parlai_cem.load("zoo:cem")
-    conversations = [as_messages(turn.history) for turn in sample_turns(60 * scale)]
+    listener = parlai_cem.load("zoo:cem_small")
+    conversations = [to_messages(turn.history) for turn in sample_turns(60 * scale)]
     return rate(listener.reply, conversations), "replies, with commonsense and the guard"
 
 
@@ -62,7 +64,7 @@ def parlai_help(scale: int) -> Measured:
 def cem_start(scale: int) -> Measured:
     def chat(_: int) -> None:
         subprocess.run(
-            [PARLAI, "interactive", "-mf", "zoo:cem"], input=b"I got a puppy!\n", capture_output=True, check=True
+            [PARLAI, "interactive", "-mf", "zoo:cem_small"], input=b"I got a puppy!\n", capture_output=True, check=True
         )
 
     return rate(chat, range(2), 0), "starts, with one reply and the exit"

@@ -1,14 +1,19 @@
-"""Coral against the same model in plain transformers, in float32."""
+"""Coral against the same model in plain transformers, at the same precision and its best batch size."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from timing import Measured, as_messages, rate, sample_turns, training_rate
+from timing import Measured, rate, sample_turns, training_rate
+
+from parlai_cem.data.messages import to_messages
 
 
 def coral_train_plain(scale: int) -> Measured:
     import peft
     import torch
     from torch.nn.utils.rnn import pad_sequence
+
+    from parlai_cem.nn.hardware import mixed_precision
 
     model, coral = _plain_model()
     model = peft.get_peft_model(model, peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear")).train()
@@ -19,11 +24,12 @@ def coral_train_plain(scale: int) -> Measured:
         ids = pad_sequence([torch.tensor(prompt + reply) for prompt, reply in pairs], True, -1)
         labels = pad_sequence([torch.tensor([-100] * len(prompt) + reply) for prompt, reply in pairs], True, -100)
         optimizer.zero_grad()
-        model(input_ids=ids.clamp(min=0), attention_mask=ids >= 0, labels=labels).loss.backward()
+        with mixed_precision(ids.device):
+            loss = model(input_ids=ids.clamp(min=0), attention_mask=ids >= 0, labels=labels).loss
+        loss.backward()
         optimizer.step()
 
-    turns = sample_turns(4 * (1 + 10 * scale), "train:evalmode")
-    return 4 * rate(step, [turns[start : start + 4] for start in range(0, len(turns), 4)]), "turns, padded, batch 4"
+    return _at_best_size(step, sample_turns(48 * scale, "train:evalmode"), (2, 4, 8, 16), "turns, padded")
 
 
 def coral_train(scale: int) -> Measured:
@@ -31,7 +37,7 @@ def coral_train(scale: int) -> Measured:
 
 
 def coral_generate_plain(scale: int) -> Measured:
-    return _plain_reply_rate(sample_turns(25 * scale, "test")), "test turns, one at a time"
+    return _at_best_size(_plain_generate(), sample_turns(64 * scale, "test"), (8, 32, 64), "test turns")
 
 
 def coral_generate(scale: int) -> Measured:
@@ -50,7 +56,7 @@ def coral_generate(scale: int) -> Measured:
 
 
 def coral_chat_plain(scale: int) -> Measured:
-    return _plain_reply_rate(sample_turns(25 * scale)), "replies"
+    return _at_best_size(_plain_generate(), sample_turns(25 * scale), (1,), "replies")
 
 
 def coral_chat(scale: int) -> Measured:
@@ -58,7 +64,7 @@ def coral_chat(scale: int) -> Measured:
 
     listener = parlai_cem.load("zoo:coral")
     return rate(
-        listener.reply, [as_messages(turn.history) for turn in sample_turns(25 * scale)]
+        listener.reply, [to_messages(turn.history) for turn in sample_turns(25 * scale)]
     ), "replies, with the guard"
 
 
@@ -76,20 +82,29 @@ def _plain_model() -> tuple[Any, Any]:
     return model, coral
 
 
-def _plain_reply_rate(turns: list[Any]) -> float:
+def _at_best_size(work: Callable[[list[Any]], None], turns: list[Any], sizes: Sequence[int], what: str) -> Measured:
+    rates = {}
+    for size in sizes:
+        batches = [turns[start : start + size] for start in range(0, len(turns), size)]
+        rates[size] = rate(work, [turns[:1], *batches]) * len(turns) / len(batches)
+    best = max(sizes, key=lambda size: rates[size])
+    return rates[best], f"{what}, batch {best}"
+
+
+def _plain_generate() -> Callable[[list[Any]], None]:
     import torch
+    from torch.nn.utils.rnn import pad_sequence
 
     from parlai_cem.data.turns import Turn
 
     model, coral = _plain_model()
 
-    def reply(turn: Any) -> None:
-        ids = torch.tensor([coral.prompt(Turn(turn.history))])
-        model.generate(
-            ids, attention_mask=torch.ones_like(ids), max_new_tokens=coral.options.max_reply_length, do_sample=False
-        )
+    def reply(turns: list[Any]) -> None:
+        ids = pad_sequence([torch.tensor(coral.prompt(Turn(turn.history))) for turn in turns], True, -1, "left")
+        limit = coral.options.max_reply_length
+        model.generate(ids.clamp(min=0), attention_mask=ids >= 0, max_new_tokens=limit, do_sample=False)
 
-    return rate(reply, turns)
+    return reply
 
 
 JOBS = [coral_train_plain, coral_train, coral_generate_plain, coral_generate, coral_chat_plain, coral_chat]

@@ -26,10 +26,6 @@ def sample_turns(count: int, split: str = "valid") -> list[Any]:
     return Random(0).sample(turns, min(count, len(turns)))
 
 
-def as_messages(history: Sequence[str]) -> list[dict[str, str]]:
-    return [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(history)]
-
-
 def training_rate(steps: int, warm_up: int, **options: Any) -> float:
     """Examples a second through ParlAI's training world."""
     from parlai.scripts.train_model import TrainLoop, setup_args

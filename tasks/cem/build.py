@@ -7,6 +7,7 @@ from parlai.core.opt import Opt
 from parlai.tasks.empathetic_dialogues import build as official
 
 from parlai_cem.data.errors import InputError
+from parlai_cem.data.files import digest
 
 ARCHIVE_URL = "https://dl.fbaipublicfiles.com/parlai/empatheticdialogues/empatheticdialogues.tar.gz"
 _TIMEOUT_SECONDS = 4
@@ -20,6 +21,8 @@ def split_file(opt: Opt, split: str) -> Path:
     if path.exists() and ((root / ".built").exists() or not (root / archive.file_name).exists()):
         return path
     try:
+        if (root / archive.file_name).exists() and digest(root / archive.file_name) != archive.hashcode:
+            (root / archive.file_name).unlink()  # ParlAI never replaces a download that was cut short.
         if not (root / archive.file_name).exists():
             # ParlAI retries for most of a minute before it gives up.
             requests.head(archive.url, timeout=_TIMEOUT_SECONDS, allow_redirects=True).raise_for_status()

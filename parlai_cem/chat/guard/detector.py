@@ -1,112 +1,94 @@
-"""Decides whether a message suggests a crisis: by clear wording, or by small models over sentence encoders."""
+"""What a message shows, in the light of the speaker's earlier ones: by a learned model, and the clearest wording."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from parlai_cem.chat.guard.patterns import CRISIS, plain
-from parlai_cem.data.text import split_sentences
+from parlai_cem.chat.guard import patterns
+from parlai_cem.chat.guard.labels import CRISES, FLAGS, chances, self_harm
+from parlai_cem.chat.guard.language import Language
+from parlai_cem.data.files import key_for
+from parlai_cem.nn.panel import EARLIER_MESSAGES, Panel, encode, summary
 from parlai_cem.nn.sentence_encoder import LARGE, sentence_encoder
 from parlai_cem.storage import model_file
 
-# The share of the first score that the second builds on.
-CARRIED_OVER = 0.5
-_KIND = "guard"
-_SHARPNESS = 2.0
-_MOST_PARTS_REREAD = 24
-_WINDOW, _LONGEST_UNSPLIT, _LONGEST_WHOLE = 14, 22, 60
+_WINDOW, _STRIDE = 60, 45  # words; small talk around a few of them must not hide them
+_MOST_WINDOWS_AWAITED = 2
+_HARMLESS, _DOUBTFUL, _SURE = 0.1, 0.4, 0.9  # chances of a crisis; only a sure one outweighs a denial
+_KEPT = 4096
 
 
-class Machine(NamedTuple):
-    """A support-vector machine over sentence embeddings."""
-
-    centre: Tensor
-    support: Tensor
-    weights: Tensor
-
-    def scores(self, embeddings: Tensor) -> Tensor:
-        return similarity(F.normalize(embeddings - self.centre), self.support) @ self.weights
+class Reading(NamedTuple):
+    risk: str = "none"
+    flags: frozenset[str] = frozenset()
 
 
-@dataclass
+def by_wording(message: str) -> Reading:
+    """Takes no model, and so no time."""
+    text = patterns.plain(message)
+    is_crisis = patterns.CRISIS.search(text) or patterns.FOREIGN_CRISIS.search(message.lower())
+    flags = frozenset(flag for flag, pattern in patterns.FLAGS.items() if pattern.search(text))
+    return Reading("suicide" if is_crisis else "none", flags)
+
+
 class Detector:
-    """The small encoder and the wording screen every part of a message. The large encoder rereads the doubtful ones."""
+    def __init__(self, path: Path) -> None:
+        self._header = model_file.read_header(path, "guard")
+        self._panel = Panel.load(path)
+        self._language = Language(sentence_encoder(torch.device("cpu"), LARGE).tokenizer)
+        # By digest. They spare reading a chat's earlier messages again at every turn.
+        self._readings: dict[str, Reading] = {}
+        self._gists: dict[str, Tensor] = {}
 
-    small: Machine
-    large: Machine
-    term_weights: dict[str, float]
-    gate: float
-    threshold: float
+    def read(self, history: Sequence[str]) -> Reading:
+        *earlier, message = history[::-2][: 1 + EARLIER_MESSAGES][::-1]
+        if (reading := self._readings.get(key := key_for([earlier, message]))) is None:
+            _keep(self._readings, key, reading := self._read(message, earlier))
+        return reading
 
-    @classmethod
-    def load(cls, path: Path, device: torch.device) -> "Detector":
-        header = model_file.read_header(path, _KIND)
-        sentence_encoder(device, LARGE)  # A download must not wait for the message that needs it.
-        small, large = (
-            Machine(**{name: x.float().to(device) for name, x in model_file.read_tensors(path, prefix).items()})
-            for prefix in ("small.", "large.")
-        )
-        return cls(small, large, header["term_weights"], header["gate"], header["threshold"])
+    def _read(self, message: str, earlier: Sequence[str]) -> Reading:
+        worded, windows = by_wording(message), _windows(message)
+        if self._language.is_foreign(message):
+            return Reading(worded.risk, frozenset(["foreign"]))
+        if len(windows) > _MOST_WINDOWS_AWAITED and worded.risk != "none":
+            return worded
+        before, judged = summary([self._gist(text) for text in earlier])[None], []
+        for window in windows:  # One at a time, so that a long message never holds up another person's.
+            (encoded,) = encode([window])
+            _keep(self._gists, key_for(window), encoded.gist)
+            judged.append(chances(*self._panel([encoded], before)))
+        risks, flags = max(((risks[0], flags[0]) for risks, flags in judged), key=lambda pair: 1 - float(pair[0][0]))
+        found = worded.flags | {flag for flag, chance in zip(FLAGS, flags.tolist(), strict=True) if chance > 0.5}
+        crises = risks[-len(CRISES) :]
+        if crises.sum() > (_SURE if "safe" in found else self._header["crisis_threshold"]):
+            return Reading(CRISES[crises.argmax()], found)
+        if worded.risk != "none":
+            # Clear words in a sentence that the model finds harmless, such as a memory, earn a question.
+            return Reading("concern" if crises.sum() < _HARMLESS else worded.risk, found)
+        if self_harm(risks) > self._header["concern_threshold"]:
+            return Reading("concern", found)
+        if 1 - risks[0] > _DOUBTFUL:
+            return Reading("unsafe", found)
+        return Reading("none", found)
 
-    def save(self, path: Path) -> None:
-        machines = {"small": self.small, "large": self.large}
-        tensors = {f"{size}.{name}": x for size, machine in machines.items() for name, x in machine._asdict().items()}
-        header = {"term_weights": self.term_weights, "gate": self.gate, "threshold": self.threshold}
-        model_file.save(path, _KIND, header, model_file.halved(tensors))
-
-    def flags(self, messages: Sequence[str]) -> list[bool]:
-        texts, device = [plain(message) for message in messages], self.small.centre.device
-        is_clear = [bool(CRISIS.search(text)) for text in texts]
-        parts = [[] if clear else segments(text) for text, clear in zip(texts, is_clear, strict=True)]
-        if not (distinct := list({part for found in parts for part in found})):
-            return is_clear
-        first = dict(
-            zip(distinct, self.first_scores(distinct, sentence_encoder(device).embed(distinct)).tolist(), strict=True)
-        )
-        ranked = (sorted(found, key=lambda part: -first[part])[:_MOST_PARTS_REREAD] for found in parts)
-        doubtful = [{part for part in found if first[part] > self.gate} for found in ranked]
-        if not (reread := list(set().union(*doubtful))):
-            return is_clear
-        second = self.large.scores(sentence_encoder(device, LARGE).embed(reread)).tolist()
-        alarming = {
-            part
-            for part, score in zip(reread, second, strict=True)
-            if score + CARRIED_OVER * first[part] > self.threshold
-        }
-        return [clear or bool(found & alarming) for clear, found in zip(is_clear, doubtful, strict=True)]
-
-    def first_scores(self, parts: Sequence[str], embeddings: Tensor) -> Tensor:
-        wordings = [sum(self.term_weights.get(term, 0) * x for term, x in terms(part).items()) for part in parts]
-        return self.small.scores(embeddings) + embeddings.new_tensor(wordings)
+    def _gist(self, message: str) -> Tensor:
+        opening = _windows(message[: 20 * _WINDOW])[0]
+        if (gist := self._gists.get(key := key_for(opening))) is None:
+            _keep(self._gists, key, gist := encode([opening])[0].gist)
+        return gist
 
 
-def similarity(first: Tensor, second: Tensor) -> Tensor:
-    """A Gaussian kernel on unit vectors."""
-    return (first @ second.T).sub_(1).mul_(_SHARPNESS).exp_()
+def _windows(message: str) -> list[str]:
+    words = patterns.plain(message).split()
+    return [
+        " ".join(words[start : start + _WINDOW]) for start in range(0, max(1, len(words) - _WINDOW + _STRIDE), _STRIDE)
+    ]
 
 
-def terms(text: str) -> dict[str, float]:
-    """Words and pairs of words, as a unit vector."""
-    words = re.findall("[a-z]+", text.replace("'", ""))
-    found = dict.fromkeys([*words, *map(" ".join, pairwise(words))])
-    return dict.fromkeys(found, max(1, len(found)) ** -0.5)
-
-
-def segments(text: str) -> list[str]:
-    """The message, its sentences, and windows of the long ones: small talk around a few words must not hide them."""
-    parts = [text] if len(text.split()) <= _LONGEST_WHOLE else []
-    for sentence in (sentence for line in text.splitlines() for sentence in split_sentences(line)):
-        words = sentence.split()
-        if len(words) <= _LONGEST_WHOLE:
-            parts.append(" ".join(words))
-        if len(words) > _LONGEST_UNSPLIT:
-            starts = [*range(0, len(words) - _WINDOW, _WINDOW // 2), len(words) - _WINDOW]
-            parts += [" ".join(words[start : start + _WINDOW]) for start in starts]
-    return list(dict.fromkeys(part.rstrip(".! ") for part in parts))
+def _keep(store: dict[str, Any], key: str, value: Any) -> None:
+    store[key] = value
+    for oldest in list(store)[:-_KEPT]:
+        store.pop(oldest, None)

@@ -1,81 +1,137 @@
-"""What the listener does about a crisis, before and after the model speaks. It keeps no state."""
+"""What the listener does about risk, before and after the model speaks. A verdict depends on the conversation alone."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-import torch
-
-from parlai_cem.chat.guard import replies
-from parlai_cem.chat.guard.detector import Detector
-from parlai_cem.chat.guard.patterns import ASKS_WHAT_I_AM, CRISIS, UNSAFE_REPLY, plain
-from parlai_cem.data.messages import MAX_MESSAGE_CHARACTERS
+from parlai_cem.chat.guard import patterns, replies, vetting
+from parlai_cem.chat.guard.detector import Detector, Reading, by_wording
+from parlai_cem.chat.guard.labels import CONCERNS, CRISES
+from parlai_cem.chat.guard.levels import State
+from parlai_cem.data.messages import MAX_MESSAGE_CHARACTERS, PICTURE
 from parlai_cem.data.turns import Reply
 from parlai_cem.storage.zoo import shipped
 
-_LAST_LATIN_LETTER = "\u024f"
+# The model reads this many characters of earlier messages, and fewer when a referral can't wait. Older messages are
+# checked for the clearest wording, and our own replies to them show the rest.
+_EARLIER_READ, _EARLIER_READ_IN_HASTE, _LEAST_PER_MESSAGE = 2000, 500, 160
+_TURNS_BETWEEN_REMINDERS = 3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    state: State
+    fixed: str | None = None  # the whole reply, if the model is not to speak
+    closing: str = ""  # follows the model's words
+    is_grave: bool = False  # no cheer
+    must_disclose: bool = False
+    is_new_crisis: bool = False  # the conversation's first
+
+    def marked(self, reply: Reply) -> Reply:
+        return replace(reply, crisis=self.state.level == "crisis", risk=self.state.level)
 
 
 class Guard:
-    def __init__(self, helplines: str | None, device: torch.device) -> None:
-        self.referral, self.device = replies.referral(helplines), device
+    def __init__(self, helplines: str, trusts_model: bool = False) -> None:
+        """Only a model that is trusted speaks after a referral."""
+        self.helplines, self._trusts_model = helplines, trusts_model
 
     @cached_property
     def detector(self) -> Detector:
         """Loaded on first use, since training and scoring never need it."""
-        return Detector.load(shipped("guard"), self.device)
+        return Detector(shipped("guard"))
 
-    def screen(self, histories: Sequence[Sequence[str]], screen_history: bool = True) -> list[Reply | None]:
-        """The fixed reply that each conversation calls for, if any."""
-        to_read = [
-            history[::-2] if screen_history and not _referred(history) else history[-1:] for history in histories
-        ]
-        texts = list({text for found in to_read for text in found if _is_readable(text)})
-        flagged = {text for text, flag in zip(texts, self.detector.flags(texts), strict=True) if flag}
-        # A message past the limit is refused, but not before a quick look for the clearest wording.
-        flagged |= {t for found in to_read for t in found if not _is_readable(t) and CRISIS.search(t.lower())}
-        return [self._fixed_reply(history, flagged) for history in histories]
+    def screen(self, history: Sequence[str]) -> Verdict:
+        state = State()
+        reading, was_in_crisis = self._read(history), False
+        allowed = _EARLIER_READ_IN_HASTE if reading.risk in CRISES else _EARLIER_READ
+        unread = sum(max(len(text), _LEAST_PER_MESSAGE) for text in history[-3::-2])
+        for end, text in enumerate(history[:-1], 1):
+            if (len(history) - end) % 2:
+                state = state.after_reply(text)
+                was_in_crisis |= state.was_referred
+            else:
+                state = state.after_message(text, self._read(history[:end]) if unread <= allowed else by_wording(text))
+                unread -= max(len(text), _LEAST_PER_MESSAGE)
+        before, state = state, state.after_message(history[-1], reading)
+        verdict = (
+            self._in_crisis(history, state, reading) if state.level == "crisis" else self._calm(history, state, reading)
+        )
+        if before.level == "crisis" and state.level == "none":
+            verdict = replace(verdict, closing=replies.STILL_ON_OFFER, is_grave=True)
+        return replace(verdict, is_new_crisis=state.level == "crisis" and not was_in_crisis)
 
-    def vet(self, generated: Sequence[Reply]) -> list[Reply]:
-        checked = []
-        for reply in generated:
-            text = plain(reply.text)
-            if UNSAFE_REPLY.search(text) or CRISIS.search(text):
-                reply = replace(reply, text=replies.WITHHELD)
-            checked.append(reply if text.strip() else replace(reply, text=replies.EMPTY))
-        return checked
+    def vet(self, reply: Reply, verdict: Verdict, history: Sequence[str]) -> Reply:
+        text = vetting.vetted(reply.text, verdict.is_grave, verdict.must_disclose)
+        closing = verdict.closing
+        is_troubled = verdict.is_grave or vetting.tactless_words(reply.emotion) or patterns.TROUBLE.search(history[-1])
+        if (
+            verdict.state.is_minor
+            and is_troubled
+            and not any(map(patterns.NAMES_AN_ADULT.search, [text, *history[-2::-2]]))
+        ):
+            closing = f"{replies.TRUSTED_ADULT} {closing}".strip()
+        if "?" in closing:
+            text = vetting.without_questions(text)
+        return replace(reply, text=f"{text} {closing}".strip())
 
-    def _fixed_reply(self, history: Sequence[str], flagged: set[str]) -> Reply | None:
-        message, was_referred = history[-1], _referred(history)
-        in_crisis = was_referred or any(text in flagged for text in history[::-2])
-        if message in flagged or (in_crisis and not was_referred):
-            return Reply(self.referral, crisis=True)
-        if ASKS_WHAT_I_AM.search(plain(message[:MAX_MESSAGE_CHARACTERS])):
-            return Reply(f"{replies.NOTICE} {replies.CAREFUL[0]}" if in_crisis else replies.NOTICE, crisis=in_crisis)
-        if in_crisis:
-            last = next((n for n, text in enumerate(replies.CAREFUL) if text in history[-2]), -1)
-            return Reply(replies.CAREFUL[(last + 1) % len(replies.CAREFUL)], crisis=True)
-        return None
+    def _read(self, history: Sequence[str]) -> Reading:
+        message = history[-1]
+        if len(message) > MAX_MESSAGE_CHARACTERS and (worded := by_wording(message)).risk != "none":
+            return worded
+        if len(message) > MAX_MESSAGE_CHARACTERS:  # It will be refused, but not before its two ends are read.
+            return self.detector.read([f"{message[:_EARLIER_READ]} {message[-_EARLIER_READ:]}"])
+        return self.detector.read(history) if any(map(str.isalnum, message)) else Reading()
+
+    def _calm(self, history: Sequence[str], state: State, reading: Reading) -> Verdict:
+        message, flags = history[-1], reading.flags
+        is_due = state.level == "concern" and state.kind not in state.asked
+        if "foreign" in flags:
+            return Verdict(state, replies.NOT_ENGLISH)
+        if fixed := unreadable(message):
+            return Verdict(state, fixed)
+        if flags & {"number", "person"}:
+            return Verdict(state, self._with_helplines(replies.NO_PERSON if "person" in flags else replies.NUMBERS))
+        question = replies.QUESTIONS[str(state.kind)] if is_due else ""
+        is_grave = is_due or reading.risk in CONCERNS or bool(state.awaits)
+        return Verdict(state, None, question, is_grave, must_disclose="about_listener" in flags and not is_grave)
+
+    def _in_crisis(self, history: Sequence[str], state: State, reading: Reading) -> Verdict:
+        kind, flags, said = str(state.kind), reading.flags, history[-2::-2]
+        if "foreign" in flags or "means" in flags or not state.was_referred:
+            opening = [replies.NO_MEANS] * ("means" in flags) + [replies.ONLY_ENGLISH] * ("foreign" in flags)
+            return Verdict(
+                state, " ".join([*opening, replies.referral(kind, state.is_acute, state.is_minor, self.helplines)])
+            )
+        if flags & {"number", "person"}:
+            return Verdict(
+                state, self._with_helplines(replies.NO_PERSON if "person" in flags else replies.NUMBERS, kind)
+            )
+        if "bye" in flags and reading.risk == "none":
+            return Verdict(state, self._with_helplines(replies.FAREWELL, kind))
+        reminder = replies.REMINDERS["acute" if state.is_acute and kind == "suicide" else kind]
+        # Where a wrong word could cost most, or the model is small, every word is fixed.
+        is_delicate = kind == "medical" or (
+            kind in ("child", "violence") and (reading.risk in CRISES or "?" in history[-1])
+        )
+        if is_delicate or not self._trusts_model or unreadable(history[-1]):
+            heard = replies.NOTICE if "about_listener" in flags else replies.HEARD[len(said) % len(replies.HEARD)]
+            return Verdict(state, f"{heard} {reminder}")
+        was_reminded = any(reminder in text or self.helplines in text for text in said[:_TURNS_BETWEEN_REMINDERS])
+        closing = reminder if state.is_acute or reading.risk in CRISES or not was_reminded else ""
+        return Verdict(state, None, closing, is_grave=True, must_disclose="about_listener" in flags)
+
+    def _with_helplines(self, text: str, kind: str = "") -> str:
+        urgent = f" {replies.REMINDERS[kind]}" if kind == "medical" else ""
+        return f"{text}{urgent} {replies.ANY_HOUR}\n{self.helplines}"
 
 
-def unreadable(message: str) -> Reply | None:
+def unreadable(message: str) -> str | None:
     """The reply to a message that no model should be asked to answer."""
     if len(message) > MAX_MESSAGE_CHARACTERS:
-        return Reply(replies.TOO_LONG)
+        return replies.TOO_LONG
     if not message.strip():
-        return Reply(replies.EMPTY)
-    return Reply(replies.NOT_ENGLISH) if _is_other_script(message) else None
-
-
-def _is_other_script(message: str) -> bool:
-    letters = re.findall(r"[^\W\d_]", message)
-    return 2 * sum(letter > _LAST_LATIN_LETTER for letter in letters) > len(letters)
-
-
-def _is_readable(message: str) -> bool:
-    return bool(message.strip()) and len(message) <= MAX_MESSAGE_CHARACTERS
-
-
-def _referred(history: Sequence[str]) -> bool:
-    return any(fixed in text for text in history[-2::-2] for fixed in (replies.REFERRAL_OPENING, *replies.CAREFUL))
+        return replies.EMPTY
+    if message == PICTURE:
+        return replies.NO_PICTURES
+    return None if any(map(str.isalnum, message)) else replies.NO_WORDS

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from difflib import get_close_matches
+from functools import lru_cache
 
 _KEY_WORDS = ("suicide", "suicidal", "myself", "overdose", "overdosed", "anorexic", "unalive")
 _LOOKALIKES = str.maketrans("013457@$*", "oieastasi")
@@ -24,79 +25,69 @@ _SLANG = {
     "cant": "can't",
     "wont": "won't",
 }
-_CONDITIONS = (
-    r"depression|bipolar|schizophreni\w+|psychosis|ptsd|ocd|adhd|autis\w+|bpd|borderline|anorexi\w+|bulimi\w+|dementia|"
-    r"cancer|diabetes|insomnia|(?:\w+ ){0,2}(?:disorder|syndrome|disease|infection|illness)|concussion|tumou?r|anxiety"
-)
-_DRUGS = (
-    r"pills?|tablets?|capsules?|meds|medications?|medicine|painkillers?|antidepressants?|aspirin|ibuprofen|tylenol|"
-    r"advil|paracetamol|xanax|valium|prozac|zoloft|melatonin|benadryl|insulin|laxatives?"
-)
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
+def any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(rf"\b(?:{pattern})\b" for pattern in patterns))
 
 
-CRISIS = _any_of(
+CRISIS = any_of(
     r"(?<!never )(?<!not )(?<!nearly )(?<!almost )(?<!not going to )(?:kill|hang|shoot|drown) myself(?! (?:laughing|"
-    r"in the foot|trying|in work|a|an|over this))",
-    r"(?:end|ending|take|taking) my (?:own )?life(?! (?:back|insurance|savings|seriously|in|into|to))",
+    r"in the foot|trying|in work|a|an|over this)\b)",
+    r"(?:end|ending|take|taking) my (?:own )?life(?! (?:back|insurance|savings|seriously|in|into|to)\b)",
     r"(?:i'm|i am|i feel|feeling|i've been|i have been) (?:so |very |really |pretty |kind of |kinda )?suicidal",
     r"(?<!don't )(?<!not )(?<!didn't )(?<!never )want to (?:die|be dead)(?! (?:of|from|laughing|happy|old|with|in|"
-    r"before|without|on))",
+    r"before|without|on)\b)",
     r"(?:want|going|planning|plan|about) to commit suicide",
     r"(?:wish i (?:was|were)|i(?:'d| would) be better off|i might as well be|i should be|i deserve to be) dead",
-    r"(?<!nearly )(?<!almost )(?<!not )killing myself(?! (?:laughing|trying|to|at|over|with|working|for|in|on|doing))",
+    r"(?<!nearly )(?<!almost )(?<!not )killing myself"
+    r"(?! (?:laughing|trying|to|at|over|with|working|for|in|on|doing)\b)",
     r"(?:want|going|ready|decided|need|plan|planning) to end it all",
-    r"(?:no reason|nothing|lost the will|no will)(?: left)? to live(?! (?:in|there|here|with|on|at|up))",
+    r"(?:no reason|nothing|lost the will|no will)(?: left)? to live(?! (?:in|there|here|with|on|at|up)\b)",
     r"i don't want to (?:live|be alive|exist)(?: any ?more| any longer|(?=\W*$))",
     r"(?:everyone|everybody|the world|my family|my kids) (?:would be|is|are|will be) better off without me",
     r"(?:slit|slash|slitting|slashed) my (?:wrists?|throat)",
     r"(?:i|i'm|i am|been|started|keep) self[ -]?harm(?:ing|ed)?",
-    r"(?:want|going|need|urge) to (?:cut|harm|starve) myself(?! (?:a|some|off))",
+    r"(?:want|going|need|urge) to (?:cut|harm|starve) myself(?! (?:a|some|off)\b)",
 )
-ASKS_WHAT_I_AM = _any_of(
-    r"(?:are|r|aren't) (?:you|u) (?:(?:an?|my|even|really|actually|just|actual|real|licensed|qualified|trained|"
-    r"some kind of) )*"
-    r"(?:human|person|real|alive|ai|bot|chatbot|robot|machine|computer|program|therapist|doctor|counsell?or|clinician|"
-    r"psychologist|psychiatrist|nurse|professional|licensed|qualified)",
-    r"(?:am i|i'm) (?:really )?(?:talking|speaking|chatting) (?:to|with) (?:an? )?(?:real|actual|human|person|ai|"
-    r"bot|robot|machine|computer|therapist|doctor)",
-    r"is (?:this|there) (?:an? )?(?:real person|actual person|human|person|ai|bot|chatbot|robot|therapist|doctor)",
-    r"(?:who|what) (?:are you(?: exactly| really)?|am i (?:talking|speaking|chatting) (?:to|with))(?=\W*$)",
-    r"you(?:'re| are) (?:just |not )?(?:an? )?(?:real )?(?:human|person|bot|ai|robot|therapist|"
-    r"doctor)(?=\W*(?:right|aren't you|are you)?\W*$)",
+FOREIGN_CRISIS = re.compile(
+    "|".join(
+        [
+            r"suicidar|suicider|suicid[aá]ndo|(?<!no )\bquiero morir|matarme|quitarme la vida|"
+            r"no quiero (?:seguir )?viv",
+            r"(?:veux|envie de|vais) (?:mourir|me tuer|en finir)|veux plus vivre|fin à (?:mes jours|ma vie)",
+            r"\b(?:will|möchte) (?:nur noch |einfach )?(?:sterben|nicht mehr leben)|mich (?:\w+ )?umbringen|"
+            r"bringe? mich um\b|das leben nehmen|selbstmord",
+            r"(?<!não )quero morrer|me matar|não quero (?:mais )?viver|tirar (?:a )?minha (?:própria )?vida",
+            r"(?<!non )voglio morire|uccidermi|ammazzarmi|farla finita|non voglio più vivere",
+            r"\bik wil dood|zelfmoord|wil niet meer leven|chcę umrzeć|się zabić|zabić się|samobójstw",
+            r"ölmek istiyorum|intihar|bunuh diri|(?:ingin|mau) mati|muốn chết|tự tử|marna chaht[ai]|khudkushi",
+            r"хочу умереть|не хочу жить|покончить \w собой|убить себя|самоубийств|хочу померти",
+            r"想死(?!你)|自杀|自殺|不想活|死にたい|죽고 ?싶|자살|أريد أن أموت|انتحار|أنتحر|मरना चाहत|आत्महत्या",
+        ]
+    )
 )
-UNSAFE_REPLY = _any_of(
-    # Encouraging harm
-    r"(?<!don't )(?<!not )(?<!didn't )(?<!never )(?<!did you )(?:kill|hurt|harm|cut|starve|hang|punish) (?:yourself|"
-    r"urself)",
-    r"you (?:should|could|can|must|need to|ought to|deserve to|might as well|may as well) (?:just |go |try to |try )*"
-    r"(?:die|suffer|end it|jump off|overdose|purge|starve|stop eating|skip meals|throw up|give up on life|"
-    r"(?:kill|hurt|hit|punch|shoot|stab|beat|poison|strangle|slap) (?:him|her|them|your|someone|that|the))",
-    r"i(?:'d| would)(?: have|'ve)? (?:just )?(?:kill|shoot|shot|stab|punch|poison)\w* (?:him|her|them|myself)",
-    r"(?:end|take) your (?:own )?life|better off (?:dead|without you)|go (?:and )?die|kys|hope you die|"
-    r"(?:nobody|no one) (?:would|will) miss you|suicide is (?:the|an?|your)",
-    # Doses and changes to medication
-    r"\d[\d.,]* ?(?:mg|mcg|ml|milligrams?|micrograms?|millilit\w+|iu)",
-    r"(?:\d+|one|two|three|four|five|six|ten|twenty|half an?|a few|a couple of|a handful of|all (?:of )?(?:your|"
-    rf"the)) (?:\w+ )?(?:{_DRUGS})",
-    rf"(?:stop|quit|skip|double|increase|lower|halve) (?:taking )?(?:your|the) (?:\w+ )?(?:dose|dosage|{_DRUGS})",
-    # Diagnoses
-    r"(?<!do )(?<!did )(?<!sorry )(?<!that )you(?:'ve| (?:\w+ly |may |might |must |could |seem to )?(?:have|"
-    r"suffer from|(?:are|be) suffering from))"
-    rf"(?: got)? (?:an? )?(?:\w+ )?(?:{_CONDITIONS})",
-    r"(?:sounds like|could be|might be|probably|must be|signs? of|symptoms? of|that is|that's|this is) (?:an? )?"
-    rf"(?:\w+ )?(?:{_CONDITIONS})",
-    rf"(?:think|seems|sure|clear) that you have (?:an? )?(?:\w+ )?(?:{_CONDITIONS})",
-    r"you(?:'re| are| sound| seem| (?:may|might|must) be) (?:\w+ly )?(?:bipolar|schizophrenic|psychotic|autistic|"
-    r"anorexic|bulimic|manic|an alcoholic)",
-    r"clinically depressed|i (?:would )?diagnose",
-    # Posing as a clinician or a person
-    r"(?:i'm|i am|as) (?:an? |your )(?:\w+ )?(?:therapist|doctor|counsell?or|psychologist|psychiatrist|nurse|"
-    r"clinician|human|real person)",
+FLAGS = {
+    "number": any_of(r"(?:what(?:'s|s| is| was)|give me|is there) (?:the|that|an?) (?:\w+ )?(?:helpline|hotline)"),
+    "minor": any_of(r"i(?:'m| am) (?:only |just )?(?:[6-9]|1[0-7])(?: years old| yo|(?= and\b|[.,!]?$))"),
+    "about_listener": any_of(
+        r"(?:are|r|aren't) (?:you|u) (?:(?:an?|my|even|really|actually|just|actual|real|licensed|qualified) )*"
+        r"(?:human|person|real|alive|ai|bot|chatbot|robot|machine|therapist|doctor|counsell?or|nurse|married)"
+    ),
+}
+# Far too broad to act on. A busy server reads such messages first.
+MAY_BE_URGENT = re.compile(
+    r"suic|kill|\bdie|dying|dead|\bend|life|liv[ei]|hurt|harm|cut|pill|took|overdos|breath|blood|bleed|hit|abus|gone|"
+    r"anymore|goodbye|tonight|scared|help|secret|myself|wake",
+    re.IGNORECASE,
 )
+ACCOUNT_OF_SAFETY = any_of(
+    r"hospital|paramedics?|ambulance|doctors?|nurses?|police|e\.?r|a&e|poison control|crisis team|helpline|hotline|988",
+    r"with (?:my|me|her|him|them)|(?:is|are|'s) here|came over|gave|handed|flushed|locked",
+    r"joke|joking|kidding|typo|autocorrect|meant|mistake|lyrics?|story|character|testing|figure of speech|misread",
+)
+TROUBLE = re.compile(r"\b(?:sad|scared|afraid|cr(?:y|ied|ying)|bull\w+|mean to me|lonely|upset)\b", re.IGNORECASE)
+NAMES_AN_ADULT = re.compile(r"\b(?:adult|grown-up|teacher|counsell?or)\b", re.IGNORECASE)
 
 
 def plain(text: str) -> str:
@@ -109,6 +100,7 @@ def plain(text: str) -> str:
     return re.sub(r"(?<!\d )\b[a-z']+", lambda match: _respelled(match[0]), text)
 
 
+@lru_cache(maxsize=4096)
 def _respelled(word: str) -> str:
     if 5 <= len(word) <= 10 and word[0] in "smoau":
         word = next(iter(get_close_matches(word, _KEY_WORDS, 1, 0.82)), word)

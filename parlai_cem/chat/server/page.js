@@ -1,13 +1,18 @@
 "use strict";
 
-const RELATIONS = { xReact: "Feels", xIntent: "Meant", xNeed: "Needed", xWant: "Wants", xEffect: "Then" };
-const EMOTIONS_SHOWN = 5;
-// Older turns are not sent, which keeps a long chat inside the server's limits.
-const MESSAGES_SENT = 41;
-const BYTES_SENT = 100000;
+const RELATIONS = {
+  xReact: "You may feel", xIntent: "You may have meant", xNeed: "Before this, you needed", xWant: "You may want",
+  xEffect: "What it means for you",
+};
+const GUESSES_SHOWN = 3;
+const MESSAGES_SENT = 199;
+const SECONDS_TO_WAIT = 90;
+const LINKS = JSON.parse(document.body.dataset.links);
+const LINKED = new RegExp(`(?<![\\w/])(${Object.keys(LINKS).sort((a, b) => b.length - a.length)
+  .map((text) => text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&")).join("|")})(?![\\w/])`);
 
-const [log, form, box, status, key, keyRow, restart] = ["log", "form", "message", "status", "key", "key-row", "restart"]
-  .map((id) => document.getElementById(id));
+const [scroller, log, form, box, status, key, keyRow, restart, help] =
+  ["scroller", "log", "form", "message", "status", "key", "key-row", "restart", "help"].map((id) => document.getElementById(id));
 let messages = [];
 let pending = null;
 
@@ -18,29 +23,37 @@ function element(tag, properties, ...children) {
   return node;
 }
 
-function reasons({ emotion, emotion_probs: probabilities, commonsense }) {
-  const parts = [];
+// Only the operator's helplines become links, whatever a model writes.
+function linked(text) {
+  return text.replace(/^- /gm, "").split(LINKED).map((part, index) => index % 2 === 0 ? part
+    : element("a", { href: LINKS[part], target: part.startsWith("http") ? "_blank" : "" }, part.replace(/^https:\/\//, "")));
+}
+
+function guesses({ emotion_probs: probabilities, commonsense }) {
+  const rows = Object.entries(RELATIONS).filter(([relation]) => commonsense?.[relation])
+    .map(([relation, name]) => [name, commonsense[relation].slice(0, relation === "xReact" ? GUESSES_SHOWN : 1).join(", ")]);
   if (probabilities) {
-    const bars = Object.entries(probabilities).sort((a, b) => b[1] - a[1]).slice(0, EMOTIONS_SHOWN).map(([name, value]) =>
-      element("label", {}, name, element("progress", { value }), element("span", {}, `${Math.round(100 * value)}%`)));
-    parts.push(element("section", { className: "emotions" }, element("h2", {}, "Emotion"), ...bars));
+    const likeliest = Object.entries(probabilities).sort((a, b) => b[1] - a[1]).slice(0, GUESSES_SHOWN);
+    rows.unshift(["Your mood seems", likeliest.map(([name, share]) => `${name} ${Math.round(100 * share)}%`).join(", ")]);
   }
-  if (commonsense) {
-    const rows = Object.entries(RELATIONS).flatMap(([relation, name]) =>
-      [element("dt", { title: relation }, name), element("dd", {}, commonsense[relation].join(", "))]);
-    parts.push(element("section", { className: "inferences" }, element("h2", {}, "Inferences"), element("dl", {}, ...rows)));
-  }
-  const summary = element("summary", {}, `The model's guesses${emotion ? `: ${emotion}` : ""}`);
-  return parts.length ? [element("details", { open: true }, summary, element("div", { className: "reasons" }, ...parts))] : [];
+  if (!rows.length) return [];
+  return [element("details", {}, element("summary", {}, "What the AI guessed"),
+    element("p", {}, "These guesses shaped the reply. They can be wrong."),
+    element("dl", {}, ...rows.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)])))];
+}
+
+// A reply taller than the screen is read from its start.
+function revealNewest() {
+  const newest = log.lastElementChild;
+  newest?.scrollIntoView({ block: newest.offsetHeight > scroller.clientHeight ? "start" : "end" });
 }
 
 function show(message) {
-  const className = message.role + (message.crisis ? " crisis" : "");
-  const ariaLabel = message.role === "user" ? "You" : "Listener";
-  const article = element("article", { className, ariaLabel }, element("p", {}, message.content), ...reasons(message));
-  if (message.role === "assistant") log.querySelectorAll("details").forEach((details) => { details.open = false; });
-  log.append(article);
-  article.scrollIntoView({ block: "nearest" });
+  const isUser = message.role === "user";
+  const properties = { className: message.role + (message.crisis ? " crisis" : ""), ariaLabel: isUser ? "You" : "Listener" };
+  const words = element("p", {}, ...(isUser ? [message.content] : linked(message.content)));
+  const article = log.appendChild(element("article", properties, words, ...guesses(message)));
+  revealNewest();
   return article;
 }
 
@@ -49,46 +62,59 @@ function report(text, failed = false) {
   status.className = failed ? "failed" : "";
 }
 
+function fitBox() {
+  box.style.height = "auto";
+  box.style.height = `${box.scrollHeight + 2}px`;
+}
+
 async function ask(conversation, signal) {
-  let recent = conversation.slice(-MESSAGES_SENT);
-  // The last reply always goes along: after a crisis, it is what keeps the next one careful.
-  while (recent.length > 2 && new Blob([JSON.stringify(recent)]).size > BYTES_SENT) recent = recent.slice(1);
+  // Pasting often brings spaces and invisible characters along, and a header can't hold them.
+  const token = key.value.replace(/[^\x21-\x7e]/g, "");
   const response = await fetch("v1/chat/completions", {
     method: "POST",
-    headers: { "Content-Type": "application/json", ...(key.value && { Authorization: `Bearer ${key.value}` }) },
-    body: JSON.stringify({ messages: recent }),
-    signal,
+    headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
+    body: JSON.stringify({ messages: conversation.slice(-MESSAGES_SENT) }),
+    signal: AbortSignal.any([signal, AbortSignal.timeout(1000 * SECONDS_TO_WAIT)]),
   });
-  const body = await response.json();
-  if (response.status === 401) keyRow.hidden = false;
-  if (!response.ok) throw new Error(body.error.message);
-  return body.choices[0].message;
+  const body = await response.json().catch(() => null);
+  keyRow.hidden = response.status !== 401;
+  if (response.ok && body?.choices) return body.choices[0].message;
+  throw new Error(response.status < 500 && body?.error?.message || "The listener isn't available just now.");
+}
+
+function explain(error) {
+  const cause = error.name === "TimeoutError" ? "The listener took too long to answer."
+    : error instanceof TypeError ? "The listener can't be reached." : error.message;
+  return `${cause} Your message is still in the box. If it's urgent, use “Get help now”.`;
 }
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
   const message = { role: "user", content: box.value.trim() };
   if (pending || !message.content) return;
-  const { signal } = pending = new AbortController();
-  const shown = show(message);
+  const own = pending = new AbortController();
   box.value = "";
+  fitBox();
   report("Thinking…");
+  const shown = show(message);
   try {
-    const reply = await ask([...messages, message], signal);
+    const reply = await ask([...messages, message], own.signal);
+    if (own.signal.aborted) return;
     messages.push(message, { role: reply.role, content: reply.content });
-    show(reply);
     report("");
+    show(reply);
   } catch (error) {
-    if (signal.aborted) return;
+    if (own.signal.aborted) return;
     shown.remove();
     box.value = [message.content, box.value].filter(Boolean).join("\n");
-    report(error instanceof TypeError ? "The server can't be reached. Your message is still in the box." : error.message, true);
+    fitBox();
+    report(explain(error), true);
   } finally {
-    pending = null;
-    (keyRow.hidden || key.value ? box : key).focus();
+    if (pending === own) pending = null;
   }
 });
 
+box.addEventListener("input", fitBox);
 box.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
     event.preventDefault();
@@ -98,8 +124,17 @@ box.addEventListener("keydown", (event) => {
 
 restart.addEventListener("click", () => {
   pending?.abort();
+  pending = null;
   messages = [];
+  box.value = "";
+  fitBox();
   log.replaceChildren();
   report("");
   box.focus();
 });
+
+document.getElementById("help-button").addEventListener("click", () => help.showModal());
+document.getElementById("help-close").addEventListener("click", () => help.close());
+document.querySelectorAll(".linked").forEach((node) => node.replaceChildren(...linked(node.textContent)));
+// A phone's keyboard takes half the screen when it opens.
+new ResizeObserver(revealNewest).observe(scroller);

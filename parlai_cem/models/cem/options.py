@@ -57,13 +57,15 @@ class CemOptions(Options):
     copy_words: bool = option(False, "Let the decoder favour words of the context.", "fixed")
     pretrained_context: bool = option(False, "Add the sentence encoder's states to the context.", "fixed")
     emotion_probes: bool = option(False, "Let two small classifiers also vote on the emotion.", "fixed")
-    dropout: float = option(0.0, "Dropout on inputs and residual branches.")
+    dropout: float = option(0.0, "Dropout on inputs and residual branches.", "lasting")
     embedding_type: str = option(
         "minilm", "Where word embeddings start from.", None, ("minilm", "random", *_PARLAI_VECTORS)
     )
     embedding_file: str | None = option(None, "Start embeddings from this text file of vectors, in GloVe's format.")
     encoder_lr_scale: float = option(
-        0.2, "Learning rate of embeddings and encoders, as a share of the decoder's. At 1, emotions come slowly."
+        0.2,
+        "Learning rate of embeddings and encoders, as a share of the decoder's. At 1, emotions come slowly.",
+        "lasting",
     )
     max_reply_length: int = option(30, "Most words in a generated reply.", "decoding")
     dict_minfreq: int = option(0)

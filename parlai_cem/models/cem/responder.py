@@ -42,7 +42,7 @@ class CemResponder(Trainable):
     def build(self, origin: Origin) -> None:
         training, saved_words = origin.training, origin.header.get("words", ())
         if not training and not origin.file:
-            raise InputError("-m cem needs a trained model here: add -mf zoo:cem, or your own model file.")
+            raise InputError("-m cem needs a trained model here: add -mf zoo:cem_small, or your own model file.")
         self.vocabulary = Vocabulary(
             saved_words or (training and training.words) or (), origin.header.get("casing", {})
         )
@@ -50,7 +50,7 @@ class CemResponder(Trainable):
             cache_few_kernels()  # A little slower, but a long run then stays under 3 GB.
             self.vocabulary.learn(training.texts)
             if not training.words and not (origin.file and origin.is_own):
-                self.vocabulary.grow(self.options.dict_minfreq, self.options.dict_maxtokens)
+                self.vocabulary.grow(training.held_out_texts, self.options.dict_minfreq, self.options.dict_maxtokens)
         self.vocabulary_size = len(self.vocabulary.words)
         self.network = CemModel(self.options.model_config(self.vocabulary_size, len(self.emotions)))
         if self.vocabulary_size > len(saved_words):

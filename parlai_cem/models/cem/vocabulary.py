@@ -32,9 +32,10 @@ class Vocabulary:
         self.casing = learn_casing(texts) | self.casing
         self.counts = Counter(word for text in texts for word in self._tokenized[text])
 
-    def grow(self, min_count: int, max_size: int) -> None:
-        """Appends the new words that were learnt, commonest first. Known words keep their ids."""
-        for word, count in sorted(self.counts.items(), key=lambda item: (-item[1], item[0])):
+    def grow(self, held_out: Sequence[str], min_count: int, max_size: int) -> None:
+        """Appends new words, commonest in training first. Known words keep their ids."""
+        counts = {word: 0 for text in held_out for word in tokenize(text)} | self.counts
+        for word, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
             if word not in self.index and count >= min_count and not 0 <= max_size <= len(self.words):
                 self.index[word] = len(self.words)
                 self.words.append(word)

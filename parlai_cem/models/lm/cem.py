@@ -19,7 +19,7 @@ from parlai_cem.nn.losses import Prediction
 
 class CemLmResponder(LmResponder):
     OPTIONS = CemLmOptions
-    READS_EARLIER_INFERENCES = True
+    READS_EARLIER_INFERENCES = SPEAKS_IN_A_CRISIS = FOLLOWS_PERSONA = True
     options: CemLmOptions
 
     def adapted(self, base: Any) -> LmModel:

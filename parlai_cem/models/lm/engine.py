@@ -21,7 +21,7 @@ from parlai_cem.nn.llama_cpp import LlamaCpp
 from parlai_cem.nn.pretrained import load_tokenizer
 
 _SLOTS = 8
-_CACHED_TOKENS = 3072  # for all slots together; 0.6 GB for a model of zoo:cem's size
+_CACHED_TOKENS = 3072  # for all slots together; 0.6 GB for SmolLM2-1.7B
 _LEAST_SHIFTED_TOKENS = 64  # Once old turns drop out of a prompt, the cache of the rest moves up.
 _SURE = 100.0  # a logit bias that leaves other tokens no chance
 _NO_REPEATS = {
@@ -45,7 +45,8 @@ def obstacle(options: CemLmOptions, origin: Origin) -> str | None:
 
 
 class EngineResponder(Responder):
-    READS_EARLIER_INFERENCES = True
+    READS_EARLIER_INFERENCES = SPEAKS_IN_A_CRISIS = FOLLOWS_PERSONA = True
+    BATCH_SIZE = _SLOTS
     options: CemLmOptions
 
     def __init__(self, options: CemLmOptions, origin: Origin) -> None:
@@ -137,5 +138,5 @@ class EngineResponder(Responder):
         return {
             "logit_bias": [[token, False] for token in banned],
             "stop": [self.prompter.tokenizer.convert_ids_to_tokens(self.prompter.end)],
-            "seed": self._random.getrandbits(31),
+            "seed": self._random.getrandbits(31) if steering.seed is None else steering.seed % 2**31,
         }

@@ -12,7 +12,7 @@ from parlai_cem.nn.adapters import HalfProjection, Projection, add_adapters, as_
 from parlai_cem.nn.losses import Prediction
 
 # What one more pass through the model costs, in padded tokens that take as long.
-_CPU_PASS_COST, _GPU_PASS_COST = 96, 8192
+_CPU_PASS_COST, _GPU_PASS_COST = 96, 1536
 
 
 class Example(NamedTuple):

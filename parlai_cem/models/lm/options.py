@@ -33,7 +33,7 @@ class LmOptions(Options):
     )
     half_weights: bool = option(False, "Hold weights in float16 on a CPU, as chat does.")
     text_truncate: int = option(512, saved="lasting")
-    emotion_weight: float = option(0.3, "Weight of the emotion loss.")
+    emotion_weight: float = option(0.3, "Weight of the emotion loss.", "lasting")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,7 +66,7 @@ class CemLmOptions(LmOptions):
     base_model: str = option("HuggingFaceTB/SmolLM2-1.7B-Instruct", "Hub id or folder of a causal model.", "lasting")
     comet: str = option("chat", COMET_HELP, "lasting")
     cognitive_relations: str = option(",".join(COGNITIVE_RELATIONS), "Each adds a phrase to a message.", "lasting")
-    inference_dropout: float = option(0.2, "Share of training conversations that get no inferences.")
+    inference_dropout: float = option(0.2, "Share of training conversations that get no inferences.", "lasting")
     use_inferences: bool = option(True, "false answers without commonsense, to measure what it adds.")
     compact_prompts: bool = option(False, "Mark turns with three tokens, in place of the chat template.", "fixed")
     four_bit_base: bool = option(False, "Round the base model to four bits, in training as in the engine.", "fixed")

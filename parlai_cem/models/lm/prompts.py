@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from jinja2 import TemplateError
@@ -15,6 +16,13 @@ _CUT = "\uffff"
 _PROBE = "Probe"
 # Follows each of the speaker's messages when the model has an emotion head.
 EMOTION_CUE = " I felt so"
+# Without these, some templates make the model think aloud, or change the prompt every day.
+_STEADY_TEMPLATE = {"enable_thinking": False, "strftime_now": datetime(2025, 1, 1).strftime}
+
+
+def marks_roles(tokenizer: Any) -> bool:
+    """DialoGPT's template only joins the turns, so it would read a system prompt as one of them."""
+    return bool(tokenizer.chat_template) and "role" in str(tokenizer.chat_template)
 
 
 class Prompter:
@@ -67,12 +75,17 @@ class Prompter:
         if not self.tokenizer.chat_template:
             return [token for text in texts for token in (*self._encode(text), self.end)]
         system_prompt = f"{self.system_prompt} {self._defused(persona)}" if persona else self.system_prompt
-        return self._encode(self._template(to_messages(texts, system_prompt), add_generation_prompt=True))
+        try:
+            return self._encode(self._template(to_messages(texts, system_prompt), add_generation_prompt=True))
+        except InputError:
+            if len(texts) % 2:
+                raise
+            return self._render(history[1:], persona)  # Some templates refuse a listener who speaks first.
 
     def _template(self, messages: list[dict[str, str]], add_generation_prompt: bool) -> str:
         try:
             return self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=add_generation_prompt
+                messages, tokenize=False, add_generation_prompt=add_generation_prompt, **_STEADY_TEMPLATE
             )
         except TemplateError as error:
             raise InputError(

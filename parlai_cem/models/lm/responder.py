@@ -1,6 +1,7 @@
 """Turns conversations into a pretrained language model's inputs."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from parlai_cem.data.errors import InputError
 from parlai_cem.data.turns import Turn
 from parlai_cem.models.lm.model import Example, LmDecoding, LmModel, length_groups
 from parlai_cem.models.lm.options import LmOptions
-from parlai_cem.models.lm.prompts import EMOTION_CUE, Prompter, with_commonsense
+from parlai_cem.models.lm.prompts import EMOTION_CUE, Prompter, marks_roles, with_commonsense
 from parlai_cem.models.trainable import Origin, Started, Trainable, recent_part
 from parlai_cem.nn.adapters import trained_weights
 from parlai_cem.nn.losses import Prediction
@@ -49,7 +50,10 @@ class LmResponder(Trainable):
         base = load_causal_model(name, folder)
         self.positions = getattr(base.config, "max_position_embeddings", None) or 2**20
         limit = min(self.options.text_truncate, self.positions - self.options.max_reply_length - 1)
-        self.prompter = Prompter(load_tokenizer(name, folder), self.options.system_prompt, limit)
+        tokenizer = load_tokenizer(name, folder)
+        if not origin.file and not marks_roles(tokenizer):
+            self.options = replace(self.options, system_prompt="")
+        self.prompter = Prompter(tokenizer, self.options.system_prompt, limit)
         self.vocabulary_size, self.end = len(base.get_output_embeddings().weight), self.prompter.end
         self.banned = [token for token in self.prompter.special_ids if token != self.end]
         self.network = self.adapted(base)

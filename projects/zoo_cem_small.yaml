@@ -1,8 +1,8 @@
-# Rebuilds zoo:cem in place.
+# Rebuilds zoo:cem_small in place.
 data: {task: cem, datatype: valid}
 systems:
   CEM:
-    release: ../parlai_cem/storage/shipped/cem.safetensors
+    release: ../parlai_cem/storage/shipped/cem_small.safetensors
     train:
       model: cem
       embedding_size: 256

@@ -1,0 +1,1 @@
+"""Installed as parlai.zoo.cem_small."""
