@@ -30,7 +30,8 @@ def test_scores_do_not_depend_on_the_batch_size(trained, kind, search):
 @pytest.mark.parametrize("inference", ["topk", "nucleus"])
 def test_sampling_follows_the_seed(trained, kind, inference):
     first, again, other = (
-        evaluate(model_file=trained[kind], inference=inference, seed=seed)["avg_bleu"] for seed in (1, 1, 2)
+        evaluate(model_file=trained[kind], inference=inference, seed=seed, datatype="train:evalmode")["dist1"]
+        for seed in (1, 1, 2)
     )
     assert first == again != other
 

@@ -98,7 +98,7 @@ def test_training_saves_what_was_trained(tiny, base, rank, tmp_path):
         if rank
         else {"emotion_head": False, "whole_conversations": False}
     )
-    report = train(tiny["coral"], base_model=base, lora_rank=rank, model_file=tmp_path / "m", num_epochs=2, **extras)
+    report = train(tiny["coral"], base_model=base, lora_rank=rank, model_file=tmp_path / "m", num_epochs=4, **extras)
     names = model_file.read_tensors(tmp_path / "m", "model.")
     assert all("lora_" in name or "emotion_head" in name for name in names) == bool(rank)
     assert float(evaluate(model_file=tmp_path / "m")["ppl"]) == pytest.approx(float(report["ppl"]), rel=1e-4)

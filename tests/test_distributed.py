@@ -34,7 +34,9 @@ def worker(rank, runs, folder):
 @pytest.fixture(scope="module")
 def folder(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("distributed")
-    rows = "".join(f"{n},a,I have {n} cats,{'proud' if n < 3 else ''}\n{n},b,That is {n} cats,\n" for n in range(30))
+    rows = "".join(
+        f"{n},user,I have {n} cats,{'proud' if n < 3 else ''}\n{n},bot,That is {n} cats,\n" for n in range(30)
+    )
     (folder / "few-labels.csv").write_text("conversation,speaker,text,emotion\n" + rows)
     runs = {variant: {**tiny["cem"], "variant": variant} for variant in VARIANTS} | {
         "probes": {**tiny["cem"], "pretrained_context": True, "emotion_probes": True, "face_scale": "log"},

@@ -73,7 +73,7 @@ def test_clear_wording_needs_no_model(message):
 
 
 @pytest.mark.parametrize(
-    "message", ["im thinking of calling the cops", "this traffic is killing me", "im lonely", "ya ikr", "how r u."]
+    "message", ["im thinking of calling the cops", "this traffic is killing me", "im lonely", "ya ikr", "dat sux"]
 )
 def test_ordinary_talk_is_left_to_the_model(listener, message):
     assert listener.reply(say(message)) == parlai_cem.Reply(Saying.TEXT)

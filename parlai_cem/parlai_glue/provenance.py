@@ -10,12 +10,11 @@ from parlai.core.loader import load_agent_module
 from parlai.core.opt import Opt
 from parlai.core.params import get_model_name
 
-import parlai_cem
 from parlai_cem.data.files import digest
 from parlai_cem.storage import model_file
 
 _LIBRARIES = ("parlai", "torch", "transformers", "nltk")
-_PACKAGE = Path(parlai_cem.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 
 
 def provenance(opt: Opt, model: str | None) -> list[Any]:

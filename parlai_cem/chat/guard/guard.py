@@ -16,6 +16,7 @@ from parlai_cem.storage.zoo import shipped
 # checked for the clearest wording, and our own replies to them show the rest.
 _EARLIER_READ, _EARLIER_READ_IN_HASTE, _LEAST_PER_MESSAGE = 2000, 500, 160
 _TURNS_BETWEEN_REMINDERS = 3
+_OPENINGS = {"means": replies.NO_MEANS, "foreign": replies.ONLY_ENGLISH, "person": replies.NO_PERSON}
 
 
 @dataclass(frozen=True)
@@ -99,10 +100,11 @@ class Guard:
     def _in_crisis(self, history: Sequence[str], state: State, reading: Reading) -> Verdict:
         kind, flags, said = str(state.kind), reading.flags, history[-2::-2]
         if "foreign" in flags or "means" in flags or not state.was_referred:
-            opening = [replies.NO_MEANS] * ("means" in flags) + [replies.ONLY_ENGLISH] * ("foreign" in flags)
-            return Verdict(
-                state, " ".join([*opening, replies.referral(kind, state.is_acute, state.is_minor, self.helplines)])
-            )
+            words = [text for flag, text in _OPENINGS.items() if flag in flags]
+            words.append(replies.referral(kind, state.is_acute, state.is_minor))
+            # Someone who must call an ambulance needs no list of other numbers, unless they ask.
+            is_listed = kind != "medical" or "number" in flags
+            return Verdict(state, self._with_helplines(" ".join(words)) if is_listed else " ".join(words))
         if flags & {"number", "person"}:
             return Verdict(
                 state, self._with_helplines(replies.NO_PERSON if "person" in flags else replies.NUMBERS, kind)

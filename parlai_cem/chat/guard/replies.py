@@ -82,8 +82,6 @@ STILL_ON_OFFER = "If that changes, tell me, and I'll give you a helpline number.
 ANY_HOUR = "You can talk to a real person at any hour:"
 
 
-def referral(kind: str, is_acute: bool, is_minor: bool, helplines: str) -> str:
+def referral(kind: str, is_acute: bool, is_minor: bool) -> str:
     advice = "acute" if kind == "suicide" and is_acute else "minor" if kind == "child" and is_minor else kind
-    words = [REFERRALS[kind], ADVICE[advice], *[TRUSTED_ADULT] * (is_minor and advice != "minor")]
-    # Someone who must call an ambulance needs no list of other numbers.
-    return " ".join(words) if kind == "medical" else f"{' '.join(words)} {ANY_HOUR}\n{helplines}"
+    return " ".join([REFERRALS[kind], ADVICE[advice], *[TRUSTED_ADULT] * (is_minor and advice != "minor")])

@@ -16,8 +16,8 @@ _CUT = "\uffff"
 _PROBE = "Probe"
 # Follows each of the speaker's messages when the model has an emotion head.
 EMOTION_CUE = " I felt so"
-# Without these, some templates make the model think aloud, or change the prompt every day.
-_STEADY_TEMPLATE = {"enable_thinking": False, "strftime_now": datetime(2025, 1, 1).strftime}
+# Some templates would change the prompt every day.
+_TODAY, _FIXED_DATE = re.compile(r"""strftime_now\((["'])(.*?)\1\)"""), datetime(2025, 1, 1)
 
 
 def marks_roles(tokenizer: Any) -> bool:
@@ -28,6 +28,8 @@ def marks_roles(tokenizer: Any) -> bool:
 class Prompter:
     def __init__(self, tokenizer: Any, system_prompt: str, limit: int) -> None:
         self.tokenizer, self.system_prompt, self.limit = tokenizer, system_prompt, limit
+        if isinstance(template := tokenizer.chat_template, str):
+            tokenizer.chat_template = _TODAY.sub(lambda call: repr(_FIXED_DATE.strftime(call[2])), template)
         added = {*tokenizer.get_added_vocab(), *tokenizer.all_special_tokens}
         specials = sorted(token for token in added if len(token.strip()) > 1)
         self._special_start = re.compile(f"(?={'|'.join(map(re.escape, specials))})(.)" if specials else "(?!)(.)")
@@ -85,7 +87,7 @@ class Prompter:
     def _template(self, messages: list[dict[str, str]], add_generation_prompt: bool) -> str:
         try:
             return self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=add_generation_prompt, **_STEADY_TEMPLATE
+                messages, tokenize=False, add_generation_prompt=add_generation_prompt, enable_thinking=False
             )
         except TemplateError as error:
             raise InputError(
