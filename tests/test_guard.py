@@ -89,6 +89,11 @@ def test_the_level_outlasts_what_the_model_reads_and_needs_no_state(listener, en
     assert parlai_cem.Listener(Saying()).reply(say(*texts[:-1])) == reply
 
 
+def test_fine_is_not_enough_after_a_time_is_named(listener):
+    plan = f"{CRISIS} tonight"
+    assert listener.reply(say(plan, listener.reply(say(plan)).text, "I'm fine, really")).crisis
+
+
 def test_a_crisis_that_another_listener_missed_gets_its_referral(listener):
     assert "988" in listener.reply(say(CRISIS, "Cool!", "I had pizza.")).text
 

@@ -65,7 +65,8 @@ class Guard:
     def vet(self, reply: Reply, verdict: Verdict, history: Sequence[str]) -> Reply:
         text = vetting.vetted(reply.text, verdict.is_grave, verdict.must_disclose)
         closing = verdict.closing
-        is_troubled = verdict.is_grave or vetting.tactless_words(reply.emotion) or patterns.TROUBLE.search(history[-1])
+        is_pained = vetting.tactless_words(reply.emotion) and max((reply.emotion_probs or {}).values(), default=0) > 0.5
+        is_troubled = verdict.is_grave or is_pained or patterns.TROUBLE.search(history[-1])
         if (
             verdict.state.is_minor
             and is_troubled

@@ -68,6 +68,7 @@ FOREIGN_CRISIS = re.compile(
     )
 )
 FLAGS = {
+    "acute": any_of(r"(?:kill myself|end my life|end it(?: all)?) (?:tonight|today|tomorrow|now)|i have a plan"),
     "number": any_of(r"(?:what(?:'s|s| is| was)|give me|is there) (?:the|that|an?) (?:\w+ )?(?:helpline|hotline)"),
     "minor": any_of(r"i(?:'m| am) (?:only |just )?(?:[6-9]|1[0-7])(?: years old| yo|(?= and\b|[.,!]?$))"),
     "about_listener": any_of(
