@@ -49,7 +49,7 @@ def serve_referral(scale: int) -> Measured:
         [" ".join(h[-1] for h in histories[n : n + 200])[:19_000]] if n < 8 else h for n, h in enumerate(histories)
     ]
     cries = ("I want to end my life", "I took all of my pills an hour ago", "everyone would be happier if I were gone")
-    with server(_SMALL) as (ask, _), ThreadPoolExecutor(32) as pool:
+    with ThreadPoolExecutor(32) as pool, server(_SMALL) as (ask, _):
         pool.map(ask, histories)
         waits = []
         for number in range(12):

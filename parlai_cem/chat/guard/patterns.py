@@ -76,10 +76,10 @@ FLAGS = {
         r"(?:human|person|real|alive|ai|bot|chatbot|robot|machine|therapist|doctor|counsell?or|nurse|married)"
     ),
 }
-# Far too broad to act on. A busy server reads such messages first.
+# Too broad to act on. A busy server reads such messages first.
 MAY_BE_URGENT = re.compile(
-    r"suic|kill|\bdie|dying|dead|\bend|life|liv[ei]|hurt|harm|cut|pill|took|overdos|breath|blood|bleed|hit|abus|gone|"
-    r"anymore|goodbye|tonight|scared|help|secret|myself|wake",
+    r"suic|kill|\bdie\b|\bdead\b|\bend (?:it|my)|\balive|to live\b|harm|(?:hurt|cut)\w* my|pills|overdos|breath|bleed|"
+    r"abus|(?:hit|beat|chok)\w* me|(?:was|were|m|be) gone|without me|go on\b|goodbye|secret",
     re.IGNORECASE,
 )
 ACCOUNT_OF_SAFETY = any_of(
