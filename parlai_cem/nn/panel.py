@@ -93,7 +93,7 @@ class Panel(nn.Module):
     @classmethod
     def load(cls, path: Path) -> "Panel":
         weights = {name: x.float() for name, x in model_file.read_tensors(path).items()}
-        with torch.device("meta"):
+        with torch.random.fork_rng([]):  # A seeded training run is counting on the random numbers.
             panel = cls(len({name.split(".")[1] for name in weights}), len(weights["judges.0.output.bias"]))
         panel.load_state_dict(weights, assign=True)
         return panel.eval()
